@@ -1,0 +1,1 @@
+"""An ONNX runtime on WebGPU and numpy that shows where every node ran, and why."""

@@ -1,0 +1,1 @@
+"""Experiments on sessions and logs. They return plain data, which `ortwgpu.display` formats."""

@@ -1,0 +1,1 @@
+"""Passes from an ONNX model to a graph that is ready to run. Nothing here knows a device."""

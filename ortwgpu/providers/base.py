@@ -1,0 +1,74 @@
+"""The core of an execution provider: a name, a memory, kernels, claims and transfers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from ortwgpu.errors import Unimplemented
+from ortwgpu.options import SessionOptions
+from ortwgpu.providers.registry import Kernel, KernelRegistry, Refusal
+from ortwgpu.providers.trace import Trace
+
+HOST = "host"
+CPU = "CPUExecutionProvider"
+
+Capability = TypeVar("Capability")
+
+
+class ExecutionProvider:
+    """Runs the nodes that it claims.
+
+    The smallest provider sets `name` and `kernels` and works on numpy arrays. One with its own `memory` also
+    writes `upload` and `download`, and gets copy nodes at its borders. Capture, compilation, data layout and
+    tuning are optional protocols: see `ortwgpu.providers.capabilities`.
+    """
+
+    name: str
+    kernels: KernelRegistry
+    memory: str = HOST
+    """Where its kernels keep their values. Providers that name the same memory share values without copies."""
+
+    def attach(self, options: SessionOptions) -> ExecutionProvider:
+        """The provider that a new session uses. One that keeps state for each session returns a new object."""
+        return self
+
+    def claim(self, node: ir.Node) -> Kernel | Refusal:
+        return self.kernels.find(node)
+
+    def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
+        """Called once a node: the function from its inputs to its outputs that every run calls."""
+        return functools.partial(kernel.function, **arguments)
+
+    def upload(self, array: np.ndarray) -> Any:
+        raise Unimplemented(f"{self.name} has its own memory, so it needs an `upload` method.")
+
+    def download(self, value: Any) -> np.ndarray:
+        raise Unimplemented(f"{self.name} has its own memory, so it needs a `download` method.")
+
+    def upload_constant(self, array: np.ndarray) -> Any:
+        """Upload a value that never changes and outlives every run."""
+        return self.upload(array)
+
+    def download_all(self, values: Sequence[Any]) -> list[np.ndarray]:
+        return [self.download(value) for value in values]
+
+    def keep(self, value: Any) -> Any:
+        """A result that stays in this provider's memory after the run that made it."""
+        return value
+
+    def running(self, trace: Trace | None) -> contextlib.AbstractContextManager[object]:
+        """Entered around each run, and around transfers between runs. Timed work goes into `trace`, if given."""
+        return contextlib.nullcontext()
+
+    def capability(self, kind: type[Capability]) -> Capability | None:
+        """The object that implements the protocol `kind` for this provider, or None. Asking changes nothing."""
+        return self if isinstance(self, kind) else None
+
+    def get_options(self) -> dict[str, str]:
+        return {}

@@ -1,0 +1,1 @@
+"""Runs the final graph step by step."""
