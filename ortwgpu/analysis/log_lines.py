@@ -1,0 +1,77 @@
+"""Reading a log one line at a time, without terminal colours or a browser's wrapping."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple, TextIO, cast
+
+from ortwgpu.errors import InvalidArgument, NoSuchFile
+
+LogSource = str | os.PathLike[str] | TextIO | BinaryIO
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Chromium writes a page's console message as: [...:INFO:CONSOLE(12)] "message", source: page.js (12)
+_CONSOLE_OPENING = re.compile(r'\[[^\]]*:CONSOLE(?:\(\d+\)|:\d+)\] "')
+_CONSOLE_CLOSING = re.compile(r'", source: (?:(?!", source: ).)*\(\d+\)\s*$')
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    from_console: bool
+    """Whether the text is a page's console message in a Chromium debug log."""
+
+
+def source_name(source: LogSource) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "<stream>"))
+
+
+def read_lines(source: LogSource, encoding: str) -> Iterator[Line]:
+    """`encoding` applies to a path or a binary stream. A text stream already has one."""
+    name = source_name(source)
+    try:
+        if isinstance(source, str | os.PathLike):
+            with open(source, encoding=encoding) as stream:
+                yield from _unwrap(stream)
+        elif isinstance(source, io.BufferedIOBase):
+            yield from _unwrap_bytes(source, encoding)
+        else:
+            yield from _unwrap(cast(TextIO, source))
+    except OSError as error:
+        raise NoSuchFile(f"Cannot read the log {name!r}: {error.strerror}.") from error
+    except LookupError as error:
+        raise InvalidArgument(f"--encoding must name a text encoding, such as utf-16, not {encoding!r}.") from error
+    except UnicodeError as error:
+        raise InvalidArgument(
+            f"The log {name!r} is not {getattr(source, 'encoding', None) or encoding} text. Name its encoding with "
+            "--encoding (in Python, encoding=). Windows PowerShell's > writes utf-16; without a byte order mark, "
+            "that is utf-16-le."
+        ) from error
+
+
+def _unwrap_bytes(stream: Any, encoding: str) -> Iterator[Line]:
+    text = io.TextIOWrapper(stream, encoding)
+    try:
+        yield from _unwrap(text)
+    finally:
+        text.detach()  # or it would close the caller's stream
+
+
+def _unwrap(stream: Iterable[str]) -> Iterator[Line]:
+    in_console_message = False
+    for number, raw in enumerate(stream, start=1):
+        if "\0" in raw:
+            # UTF-16 without a byte order mark is valid UTF-8, with a NUL beside every letter.
+            raise UnicodeError(f"line {number} holds a NUL character")
+        text = raw.rstrip("\r\n").removeprefix("\ufeff")
+        if "\x1b" in text:
+            text = _COLOUR.sub("", text)
+        if ":CONSOLE" in text and (opening := _CONSOLE_OPENING.search(text)):
+            text, in_console_message = text[opening.end() :], True
+        from_console = in_console_message
+        if in_console_message and (closing := _CONSOLE_CLOSING.search(text)):
+            text, in_console_message = text[: closing.start()], False
+        yield Line(number, text, from_console)

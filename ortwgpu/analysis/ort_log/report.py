@@ -1,0 +1,261 @@
+"""A logged session as the tables and picture of one of ours. A reason is given only where the log has one."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ortwgpu.analysis.log_lines import LogSource, read_lines, source_name
+from ortwgpu.analysis.ort_log.messages import AddedCopy, LoggedSession, Placed, read_sessions
+from ortwgpu.analysis.ort_log.saved_graph import (
+    COPY_OPS,
+    UNKNOWN_PROVIDER,
+    ModelSource,
+    find_providers,
+    is_graph_of,
+    load_saved_model,
+)
+from ortwgpu.displayable import Displayable, Table
+from ortwgpu.errors import InvalidArgument, listing
+from ortwgpu.providers.base import CPU
+from ortwgpu.records import Assignment, Copy, NodeView, Stage, ValueView
+
+_HOW_TO_LOG = (
+    "To make one, set options.log_severity_level = 0 and options.optimized_model_filepath = 'optimized.onnx' on "
+    "onnxruntime's SessionOptions, create the session in a script and keep its standard error: "
+    "python script.py 2> ort.log. In Jupyter, run that line in a cell after a '!': ONNX Runtime writes to the "
+    "process's standard error, which %%capture and sys.stderr do not see."
+)
+_HOW_TO_SAVE = "pass optimized_model, the file that ORT writes to SessionOptions.optimized_model_filepath"
+
+
+@dataclass(frozen=True, repr=False)
+class OrtLog(Displayable):
+    """One session of the real ONNX Runtime."""
+
+    source: str
+    node_counts: Mapping[str, int]
+    """For each provider, how many nodes the log says it has, copy nodes included."""
+    assignments: Table[Assignment]
+    """Besides the usual causes there is "unknown", where the log gives none."""
+    copies: Table[Copy]
+    stage: Stage | None
+    """The graph that ran. None without the optimized model."""
+    notes: tuple[str, ...]
+    """What the log leaves open."""
+
+
+def read_ort_log(
+    log_path: LogSource,
+    optimized_model: ModelSource | None = None,
+    encoding: str = "utf-8",
+    *,
+    session: int | None = None,
+) -> OrtLog:
+    """Read where ONNX Runtime put each node, and which copies it added, from its verbose log.
+
+    `optimized_model` is what that session wrote to `optimized_model_filepath`. It adds the picture and each
+    copy's producer, readers and cause. In a log of several sessions, `session` picks one, counting from 0;
+    otherwise it is the last one that fits the optimized model.
+    """
+    source = source_name(log_path)
+    sessions = read_sessions(read_lines(log_path, encoding))
+    if not sessions:
+        raise InvalidArgument(f"{source!r} is not a verbose ONNX Runtime log: it places no nodes. {_HOW_TO_LOG}")
+    graph = None if optimized_model is None else load_saved_model(optimized_model).graph
+    file_name = Path(optimized_model).name if isinstance(optimized_model, str | os.PathLike) else None
+    index = _choose_session(sessions, session, graph, file_name)
+    logged = sessions[index]
+
+    assignments, copies, stage = _from_log_alone(logged) if graph is None else _from_log_and_graph(logged, graph)
+    notes = _open_questions(logged, assignments, graph)
+    if len(sessions) > 1:
+        notes.insert(0, f"The log holds {len(sessions)} sessions. This is session={index}, counting from 0.")
+    return OrtLog(source, logged.node_counts, Table(assignments, Assignment), Table(copies, Copy), stage, tuple(notes))
+
+
+def _choose_session(
+    sessions: list[LoggedSession], wanted: int | None, graph: ir.Graph | None, file_name: str | None
+) -> int:
+    indices = list(range(len(sessions)))
+    if wanted is not None:
+        if wanted not in range(-len(sessions), len(sessions)):
+            raise InvalidArgument(f"There is no session={wanted!r}: the log holds sessions 0 to {indices[-1]}.")
+        indices = [indices[wanted]]
+    fitting = indices
+    if graph is not None:
+        nodes = list(graph.all_nodes())
+        fitting = [index for index in indices if is_graph_of(sessions[index], nodes)]
+    chosen = max(fitting or indices, key=lambda index: (sessions[index].saved_as == file_name, index))
+
+    listed, counted = len(sessions[chosen].placed), sum(sessions[chosen].node_counts.values())
+    if not sessions[chosen].only_provider and (listed != counted or len(sessions[chosen].node_counts) < 2):
+        raise InvalidArgument(
+            f"The log's list of nodes breaks off after {listed}. It may be cut short, have wrapped lines, "
+            "or mix sessions that were created at the same time."
+        )
+    if not fitting:
+        raise InvalidArgument(
+            f"The optimized model does not have the {counted} nodes that the log places. Instead of the original "
+            f"model or another session's, {_HOW_TO_SAVE}."
+        )
+    return chosen
+
+
+def _from_log_alone(logged: LoggedSession) -> tuple[list[Assignment], list[Copy], None]:
+    named = list(zip(_distinct_names([(each.node, each.op_type) for each in logged.placed]), logged.placed))
+    assignments = [_assignment(name, each, logged) for name, each in named if each.op_type not in COPY_OPS]
+
+    copy_nodes = [(name, each) for name, each in named if each.op_type in COPY_OPS]
+    added = logged.copies or [AddedCopy(each.op_type, "", each.provider) for _, each in copy_nodes]
+    # One message names the value and another the node. They come in the same order, unless there are subgraphs.
+    in_same_order = len(added) == len(copy_nodes) and not (
+        logged.copies and any(each.op_type in ("If", "Loop", "Scan") for each in logged.placed)
+    )
+    names = [name for name, _ in copy_nodes] if in_same_order else _distinct_names([("", c.op_type) for c in added])
+    copies = []
+    for name, (op_type, value, provider) in zip(names, added):
+        start, end = ("the host", provider) if op_type == "MemcpyFromHost" else (provider, "the host")
+        copies.append(Copy(name, op_type, value, f"it is on {start} and is read on {end}", provider=provider))
+    return assignments, copies, None
+
+
+def _from_log_and_graph(logged: LoggedSession, graph: ir.Graph) -> tuple[list[Assignment], list[Copy], Stage]:
+    nodes = list(graph.all_nodes())
+    providers = find_providers(logged, nodes)
+    assignments = []
+    for node, name in zip(nodes, _distinct_names([(node.name or "", node.op_type) for node in nodes])):
+        if node.op_type not in COPY_OPS:
+            assignments.append(_assignment(name, Placed(node.name or "", node.op_type, providers[node]), logged))
+        node.name = name
+    copies = [_copy(node, providers) for node in nodes if node.op_type in COPY_OPS]
+    rows: list[Assignment | Copy] = [*assignments, *copies]
+    return assignments, copies, _stage(graph, {row.node: row for row in rows})
+
+
+def _distinct_names(nodes: Sequence[tuple[str, str]]) -> list[str]:
+    """From (name, op_type) pairs. A name may be missing, or be used again in a subgraph."""
+    taken = {name for name, _ in nodes}
+    given: dict[str, None] = {}
+    numbers = itertools.count()
+    for name, op_type in nodes:
+        if not name or name in given:
+            numbered = (f"{name or op_type}_{number}" for number in numbers)
+            name = next(candidate for candidate in numbered if candidate not in taken)
+        given[name] = None
+    return list(given)
+
+
+def _assignment(name: str, placed: Placed, logged: LoggedSession) -> Assignment:
+    refusals = sorted(
+        (each.cause, each.reason)
+        for each in logged.refusals.get(placed.node, ())
+        if each.op_type in (None, placed.op_type)
+    )
+    if placed.provider == UNKNOWN_PROVIDER:
+        cause, reason = "unknown", f"the log puts unnamed {placed.op_type} nodes on more than one provider"
+    elif placed.provider == CPU and refusals:
+        cause, reason = refusals[0][0], (", and " if placed.node else ", or ").join(why for _, why in refusals)
+    elif placed.provider == CPU and not logged.only_provider:
+        cause, reason = "unknown", "the log gives no reason"
+    else:
+        cause, reason = "claimed", "the log places it here"
+    return Assignment(name, placed.op_type, placed.provider, reason, cause=cause)
+
+
+def _copy(node: ir.Node, providers: Mapping[ir.Node, str]) -> Copy:
+    original, copied = node.inputs[0], node.outputs[0]
+    assert original is not None
+    producer, readers, device = original.producer(), copied.consumers(), providers[node]
+    if node.op_type == "MemcpyToHost":
+        on_host = copied
+        causes = [reader for reader in readers if providers[reader] == CPU] or readers
+        reason = f"it is on {device} and is read on the host by {listing(_names(readers))}"
+    elif producer is not None:
+        on_host, causes = original, [producer]
+        reason = f"{producer.name!r} writes it on the host, and it is read on {device}"
+    else:
+        on_host, causes = original, [reader for reader in original.consumers() if reader is not node]
+        reason = f"it is an input that is read both on the host and on {device}"
+
+    view = _value_view(on_host)
+    nbytes = None
+    if on_host.dtype is not None and on_host.shape is not None and on_host.shape.is_static():
+        nbytes = math.ceil(math.prod(on_host.shape.numpy()) * on_host.dtype.itemsize)
+    return Copy(
+        node=str(node.name),
+        op_type=node.op_type,
+        value=view.name,
+        reason=reason,
+        caused_by=_names(causes),
+        producer=None if producer is None else producer.name,
+        consumers=_names(readers),
+        provider=device,
+        dtype=view.dtype,
+        shape=view.shape,
+        nbytes=nbytes,
+    )
+
+
+def _names(items: Sequence[ir.Node | ir.Value | None]) -> tuple[str, ...]:
+    return tuple("" if item is None else item.name or "" for item in items)
+
+
+def _value_view(value: ir.Value) -> ValueView:
+    dtype = None if value.dtype is None else value.dtype.numpy().name
+    shape = None if value.shape is None else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+    return ValueView(value.name or "", dtype, shape, value.is_initializer())
+
+
+def _stage(graph: ir.Graph, rows: Mapping[str, Assignment | Copy]) -> Stage:
+    nodes = list(graph.all_nodes())
+    parents = {
+        attribute.as_graph(): node.name
+        for node in nodes
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.GRAPH
+    }
+    views = tuple(
+        NodeView(
+            name=name,
+            op_type=node.op_type,
+            inputs=_names(node.inputs),
+            outputs=_names(node.outputs),
+            domain=node.domain,
+            provider=rows[name].provider,
+            reason=rows[name].reason,
+            parent=parents.get(node.graph),
+        )
+        for node, name in zip(nodes, _names(nodes))
+    )
+    touched = [*graph.inputs, *(value for node in nodes for value in (*node.inputs, *node.outputs))]
+    values = {value.name: _value_view(value) for value in touched if value is not None and value.name}
+    description = "The graph that ONNX Runtime ran, after its optimizers and with its copies."
+    return Stage("with copies", description, views, values, _names(graph.inputs), _names(graph.outputs))
+
+
+def _open_questions(logged: LoggedSession, assignments: list[Assignment], graph: ir.Graph | None) -> list[str]:
+    notes = []
+    if graph is None and logged.only_provider:
+        count = logged.node_counts[logged.only_provider]
+        notes.append(
+            f"All {count} nodes are on {logged.only_provider}, so the log lists none. For them, {_HOW_TO_SAVE}."
+        )
+    elif graph is None:
+        notes.append(f"For the picture, and for each copy's producer, readers and cause, {_HOW_TO_SAVE}.")
+    if any(row.cause == "unknown" for row in assignments):
+        replaced = sorted(logged.refusals.keys() - {row.node for row in assignments} - {""})
+        if replaced:
+            notes.append(
+                f"The log refuses {listing(replaced)}, which ORT's optimizers then replaced or removed. "
+                "Nodes without a reason may stand for them."
+            )
+    if any(row.provider == UNKNOWN_PROVIDER for row in assignments):
+        notes.append("Some unnamed nodes cannot be told apart in the log. Name the model's nodes and log it again.")
+    return notes

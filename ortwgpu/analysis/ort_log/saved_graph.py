@@ -1,0 +1,113 @@
+"""ONNX Runtime's saved optimized model: it has the edges that the log lacks, but not the providers."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes.common import ShapeInferencePass
+
+from ortwgpu.analysis.ort_log.messages import LoggedSession
+from ortwgpu.errors import InvalidProtobuf, NoSuchFile
+from ortwgpu.providers.base import CPU
+
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+COPY_OPS = ("MemcpyFromHost", "MemcpyToHost")
+UNKNOWN_PROVIDER = "unknown"
+
+# A device's kernels read their first input from the device and write their outputs there, except for these.
+_READS_FROM_HOST = {"MemcpyFromHost", "If", "Loop", "Scan", "Range", "ConstantOfShape"}
+_WRITES_TO_HOST = {"MemcpyToHost", "Shape", "Size"}
+
+
+def load_saved_model(source: ModelSource) -> ir.Model:
+    try:
+        if isinstance(source, str | os.PathLike):
+            proto = onnx.load(source, format="protobuf", load_external_data=False)
+        else:
+            proto = onnx.load_from_string(source if isinstance(source, bytes) else source.SerializeToString())
+    except OSError as error:
+        raise NoSuchFile(f"Cannot read the optimized model {error.filename!r}: {error.strerror}.") from error
+    except DecodeError as error:
+        raise InvalidProtobuf(
+            "The optimized model is not an ONNX file. Have ORT save it as .onnx, not .ort."
+        ) from error
+    model = ir.from_proto(proto)
+    _infer_shapes(model)
+    return model
+
+
+def _infer_shapes(model: ir.Model) -> None:
+    """onnx does not know ORT's copy nodes, but to shapes they are the same as Identity."""
+    copies = {node: node.op_type for node in model.graph.all_nodes() if node.op_type in COPY_OPS}
+    for node in copies:
+        node.op_type = "Identity"
+    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    for node, op_type in copies.items():
+        node.op_type = op_type
+
+
+def is_graph_of(session: LoggedSession, nodes: list[ir.Node]) -> bool:
+    if session.only_provider:
+        return len(nodes) == session.node_counts[session.only_provider]
+    logged = Counter((each.node, each.op_type) for each in session.placed)
+    return logged == Counter(_label(node) for node in nodes)
+
+
+def find_providers(session: LoggedSession, nodes: list[ir.Node]) -> dict[ir.Node, str]:
+    """Look each node up in the log.
+
+    The log cannot tell two unnamed nodes of one type apart. The graph often can: a value that
+    passes between two nodes with no copy in between is in the same memory for both.
+    """
+    if session.only_provider:
+        return dict.fromkeys(nodes, session.only_provider)
+    unclaimed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for each in session.placed:
+        unclaimed[each.node, each.op_type][each.provider] += 1
+
+    providers: dict[ir.Node, str] = {}
+    undecided = nodes
+    while undecided:
+        for node in undecided:
+            candidates = {provider for provider, count in unclaimed[_label(node)].items() if count}
+            if len(candidates) > 1:
+                candidates &= _providers_of_neighbours(node, providers)
+            if len(candidates) == 1:
+                providers[node] = candidates.pop()
+                unclaimed[_label(node)][providers[node]] -= 1
+        remaining = [node for node in undecided if node not in providers]
+        if len(remaining) == len(undecided):
+            break
+        undecided = remaining
+    return {node: providers.get(node, UNKNOWN_PROVIDER) for node in nodes}
+
+
+def _label(node: ir.Node) -> tuple[str, str]:
+    return node.name or "", node.op_type
+
+
+def _providers_of_neighbours(node: ir.Node, providers: dict[ir.Node, str]) -> set[str]:
+    """The providers in whose memory the node is known to work."""
+    found: set[str | None] = set()
+    for slot, value in enumerate(node.inputs):
+        producer = value.producer() if value is not None else None
+        if producer is not None and producer.graph is node.graph:
+            memory = CPU if producer.op_type in _WRITES_TO_HOST else providers.get(producer)
+            if memory != CPU or _is_data_slot(node, slot):
+                found.add(memory)
+    if node.op_type not in _WRITES_TO_HOST:
+        for reader, slot in (use for value in node.outputs for use in value.uses() if use.node.graph is node.graph):
+            memory = CPU if reader.op_type == "MemcpyFromHost" else providers.get(reader)
+            if memory == CPU or _is_data_slot(reader, slot):
+                found.add(memory)
+    return {provider for provider in found if provider is not None}
+
+
+def _is_data_slot(node: ir.Node, slot: int) -> bool:
+    """Later inputs, such as Reshape's shape, may be read from the host even by a node on the device."""
+    return slot == 0 and node.op_type not in _READS_FROM_HOST
