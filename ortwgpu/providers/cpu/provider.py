@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.providers.base import CPU, ExecutionProvider
 from ortwgpu.providers.cpu import reference
+from ortwgpu.providers.cpu.constants import ConstantCache, is_constant
 from ortwgpu.providers.cpu.ops import KERNELS
 from ortwgpu.providers.registry import Kernel, Refusal
 
@@ -19,11 +23,31 @@ class CPUExecutionProvider(ExecutionProvider):
 
     def claim(self, node: ir.Node) -> Kernel | Refusal:
         own = self.kernels.find(node)
-        if isinstance(own, Kernel):
-            return own
-        return reference.find(node) or own
+        if isinstance(own, Refusal):
+            # The reference ignores attributes that it does not implement, so it gets none that we refused.
+            return own if own.cause == "attribute" else reference.find(node) or own
+        if node.op_type == "Dropout" and _never_trains(node):
+            return dataclasses.replace(own, pure=True)
+        return own
 
     def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
         if kernel.function is reference.run_reference:
             return reference.bind(node)
+        keywords = kernel.keywords or ()
+        if "seed" in keywords:
+            arguments = {**arguments, "seed": _generator(arguments.get("seed"))}
+        if "cache" in keywords:
+            arguments = {**arguments, "cache": ConstantCache(node)}
         return super().prepare(node, kernel, arguments)
+
+
+def _never_trains(dropout: ir.Node) -> bool:
+    training_mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
+    if training_mode is None:
+        return True
+    return is_constant(training_mode) and not np.any(training_mode.const_value)
+
+
+def _generator(seed: float | None) -> np.random.Generator:
+    # ONNX's seeds are floats and numpy's are whole numbers, so the seed's bytes stand for it.
+    return np.random.default_rng(None if seed is None else list(struct.pack("<d", seed)))

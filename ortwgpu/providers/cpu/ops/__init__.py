@@ -1,6 +1,23 @@
 """The numpy kernels, a family a module. Importing a module registers its kernels."""
 
-from ortwgpu.providers.cpu.ops import control_flow, elementwise, shapes
+from ortwgpu.providers.cpu.ops import (  # noqa: F401
+    activations,
+    attention,
+    control_flow,
+    convolution,
+    elementwise,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    sequences,
+    shapes,
+)
 from ortwgpu.providers.cpu.table import KERNELS
 
-__all__ = ["KERNELS", "control_flow", "elementwise", "shapes"]
+__all__ = ["KERNELS"]

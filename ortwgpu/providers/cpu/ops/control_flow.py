@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.providers.cpu.arrays import Array, axis_index
+from ortwgpu.providers.cpu.arrays import Array
 from ortwgpu.providers.cpu.table import kernel, since
 
 Subgraph = Callable[..., list[Any]]
@@ -51,12 +51,11 @@ def scan(
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Any, ...]:
     state = list(inputs[:-num_scan_inputs])
-    scanned = [
-        np.moveaxis(data, axis, 0)[:: -1 if backwards else 1]
-        for data, axis, backwards in itertools.zip_longest(
-            inputs[len(state) :], scan_input_axes, scan_input_directions, fillvalue=0
-        )
-    ]
+    scanned = list(inputs[-num_scan_inputs:])
+    for index, axis in enumerate(scan_input_axes):
+        scanned[index] = np.moveaxis(scanned[index], axis, 0)
+    for index, backwards in enumerate(scan_input_directions):
+        scanned[index] = scanned[index][:: -1 if backwards else 1]
     lengths = [len(data) for data in scanned]
     if len(set(lengths)) > 1:
         raise ValueError(f"the scanned inputs must be equally long, but their lengths are {lengths}")
@@ -69,7 +68,7 @@ def scan(
     for index, backwards in enumerate(scan_output_directions):
         stacks[index] = stacks[index][:: -1 if backwards else 1]
     for index, axis in enumerate(scan_output_axes):
-        stacks[index] = np.moveaxis(stacks[index], 0, axis_index(axis, stacks[index].ndim))
+        stacks[index] = np.moveaxis(stacks[index], 0, axis)
     return (*state, *stacks)
 
 

@@ -133,6 +133,8 @@ def mean(*inputs: Array) -> Array:
 
 @kernel("Clip", opsets=since(11))
 def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    if low is not None and high is not None and x.dtype.kind in "fiu":
+        return x.clip(low.reshape(()), high.reshape(()))
     if low is not None:
         x = np.maximum(x, low.reshape(()))
     return x if high is None else np.minimum(x, high.reshape(()))

@@ -106,7 +106,7 @@ def slice_(data: Array, starts: Array, ends: Array, axes: Array | None = None, s
         axis = axis_index(axis, data.ndim)
         # Going backwards from before the front, Python takes nothing and ONNX takes the first element.
         index[axis] = slice(max(start, -data.shape[axis]), end, step)
-    return data[(*index, ...)]
+    return data[tuple(index)] if index else data
 
 
 @kernel("Expand", opsets=since(8))
@@ -133,7 +133,7 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
     if step == 0:
         raise ValueError("`delta` must not be zero")
     if start.dtype.kind != "f":
-        return np.arange(first, last, step, start.dtype)
+        return np.arange(first, last, step, dtype=start.dtype)
     return (first + np.arange(math.ceil((last - first) / step)) * step).astype(start.dtype)
 
 

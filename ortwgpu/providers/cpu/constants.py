@@ -1,0 +1,29 @@
+"""Work on a node's constant inputs that is worth doing only once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+import onnx_ir as ir
+
+
+def is_constant(value: ir.Value) -> bool:
+    """An initializer that is also a graph input is only a default, which any run may override."""
+    return value.const_value is not None and not value.is_graph_input()
+
+
+class ConstantCache:
+    """Holds one array for one node. A kernel that names the keyword `cache` receives its own."""
+
+    def __init__(self, node: ir.Node) -> None:
+        self._varying = {slot for slot, value in enumerate(node.inputs) if value is not None and not is_constant(value)}
+        self._kept: np.ndarray | None = None
+
+    def get(self, compute: Callable[[], np.ndarray], reads: Collection[int]) -> np.ndarray:
+        """`compute()`, which is kept for later runs if all the inputs that it `reads` are constants."""
+        if not self._varying.isdisjoint(reads):
+            return compute()
+        if self._kept is None:
+            self._kept = compute()
+        return self._kept

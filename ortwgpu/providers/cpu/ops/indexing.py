@@ -1,0 +1,90 @@
+"""Operators that read or write elements by index. An index out of range is an error, never a clamped read."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ortwgpu.providers.cpu.arrays import Array, axis_index
+from ortwgpu.providers.cpu.table import kernel, since
+
+SCATTER_REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@kernel("Gather", opsets=since(1))
+def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
+    axis = axis_index(axis, data.ndim)
+    # `take` checks its indices unless it has nothing to copy, and it gives a lone string as a bare `str`.
+    if data.size == 0 and indices.size and not -data.shape[axis] <= indices.min() <= indices.max() < data.shape[axis]:
+        raise IndexError(f"an index is out of bounds for axis {axis} with size {data.shape[axis]}")
+    return np.asarray(data.take(indices, axis), data.dtype)
+
+
+def _element_index(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The numpy index of each element's own position, with `indices` in place of it along `axis`."""
+    if indices.ndim != data.ndim:
+        raise ValueError(f"indices of shape {list(indices.shape)} need as many axes as data of {list(data.shape)}")
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[axis_index(axis, data.ndim)] = indices
+    return tuple(index)
+
+
+def _slice_index(data: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
+    """The numpy index of the slices that the last axis of `indices` spells out. It adds a leading axis of one."""
+    fits = indices.ndim > batch_dims and batch_dims + indices.shape[-1] <= data.ndim
+    if not fits or indices.shape[:batch_dims] != data.shape[:batch_dims]:
+        raise ValueError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}")
+    # The leading index gives the result its shape even when the last axis of `indices` is empty.
+    leading = np.zeros((1, *indices.shape[:-1]), np.intp)
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return (leading, *batches, *np.moveaxis(indices, -1, 0))
+
+
+def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    result = data.copy()
+    if reduction == "none":
+        result[index] = updates
+    elif reduction in SCATTER_REDUCTIONS:
+        SCATTER_REDUCTIONS[reduction].at(result, index, updates)
+    else:
+        raise ValueError(f"there is no reduction {reduction!r}")
+    return result
+
+
+@kernel("GatherElements", opsets=since(11))
+def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
+    return data[_element_index(data, indices, axis)]
+
+
+@kernel("GatherND", opsets=since(11))
+def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    return data[None][_slice_index(data, indices, batch_dims)][0, ...]
+
+
+@kernel("ScatterElements", "Scatter", opsets=since(9))
+def scatter_elements(data: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
+    if updates.shape != indices.shape:
+        raise ValueError(f"updates of shape {list(updates.shape)} do not match indices of {list(indices.shape)}")
+    return _scatter(data, _element_index(data, indices, axis), updates, reduction)
+
+
+@kernel("ScatterND", opsets=since(11))
+def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    index = _slice_index(data, indices)
+    expected = indices.shape[:-1] + data.shape[indices.shape[-1] :]
+    if updates.shape != expected:
+        raise ValueError(f"the updates must have shape {list(expected)}, but have {list(updates.shape)}")
+    return _scatter(data[None], index, updates[None], reduction)[0, ...]
+
+
+@kernel("NonZero", opsets=since(9))
+def non_zero(x: Array) -> Array:
+    return np.argwhere(x).T.astype(np.int64)
+
+
+@kernel("Trilu")
+def triangle(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
+    rows, columns = x.shape[-2:]
+    offset = np.arange(columns) - np.arange(rows)[:, None]
+    diagonal = 0 if k is None else k.item()
+    blank = np.array("" if x.dtype == object else 0, x.dtype)
+    return np.where(offset >= diagonal if upper else offset <= diagonal, x, blank)

@@ -1,0 +1,95 @@
+"""Matrix products. BLAS does the work; what is left to us is to hand it few, large, well laid out matrices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
+from ortwgpu.providers.cpu.ops.activations import fused_activation, unknown_activation
+from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
+
+
+def _for_blas(x: Array) -> Array:
+    """BLAS wants one axis of a matrix dense and the other stepping forwards. Otherwise numpy may loop by itself."""
+    strides = x.strides[-2:]
+    return x if min(strides) == x.itemsize else np.ascontiguousarray(x)
+
+
+@kernel("MatMul", opsets=since(1))
+@computes_in_float32
+def matmul(a: Array, b: Array) -> Array:
+    if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
+    if a.ndim > 2 and b.ndim == 2:
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])  # One large product beats one for each batch.
+        return (_for_blas(rows) @ _for_blas(b)).reshape(*a.shape[:-1], b.shape[1])
+    return _for_blas(a) @ _for_blas(b)
+
+
+@kernel("Gemm", opsets=since(7))
+@computes_in_float32
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"A and B must be matrices, but have shapes {list(a.shape)} and {list(b.shape)}")
+    result = matmul(a.T if transA else a, b.T if transB else b)
+    if alpha != 1:
+        result = result * alpha
+    if c is not None and beta != 0:
+        result = result + np.broadcast_to(c if beta == 1 else c * beta, result.shape)
+    return result.astype(a.dtype, copy=False)
+
+
+@kernel("FusedGemm", domain=MICROSOFT, refuse=unknown_activation)
+@computes_in_float32
+def fused_gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+) -> Array:
+    result = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return fused_activation(result, activation, activation_alpha, activation_beta)
+
+
+@kernel("FusedMatMul", domain=MICROSOFT)
+@computes_in_float32
+def fused_matmul(
+    a: Array,
+    b: Array,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Array:
+    def arrange(x: Array, transposed: int, rows_come_first: int) -> Array:
+        x = np.moveaxis(x, 0, -2) if rows_come_first else x
+        return x.mT if transposed and x.ndim > 1 else x
+
+    result = matmul(arrange(a, transA, transBatchA), arrange(b, transB, transBatchB))
+    return result if alpha == 1 else result * alpha
+
+
+@kernel("Einsum", opsets=since(12))
+@computes_in_float32
+def einsum(*inputs: Array, equation: str) -> Array:
+    return np.einsum(equation.replace(" ", ""), *inputs, optimize=len(inputs) > 1).astype(inputs[0].dtype, copy=False)
