@@ -38,15 +38,18 @@ def read_lines(source: LogSource, encoding: str) -> Iterator[Line]:
                 yield from _unwrap(stream)
         elif isinstance(source, io.BufferedIOBase):
             yield from _unwrap_bytes(source, encoding)
-        else:
+        elif hasattr(source, "read"):
             yield from _unwrap(cast(TextIO, source))
+        else:
+            raise InvalidArgument(f"A log is a path or an open file, not {type(source).__name__}.")
     except OSError as error:
         raise NoSuchFile(f"Cannot read the log {name!r}: {error.strerror}.") from error
     except LookupError as error:
         raise InvalidArgument(f"--encoding must name a text encoding, such as utf-16, not {encoding!r}.") from error
     except UnicodeError as error:
+        assumed, why = getattr(source, "encoding", None) or encoding, getattr(error, "reason", error)
         raise InvalidArgument(
-            f"The log {name!r} is not {getattr(source, 'encoding', None) or encoding} text. Name its encoding with "
+            f"The log {name!r} is not {assumed} text ({why}). Name its encoding with "
             "--encoding (in Python, encoding=). Windows PowerShell's > writes utf-16; without a byte order mark, "
             "that is utf-16-le."
         ) from error

@@ -24,7 +24,7 @@ from ortwgpu.analysis.ort_log.saved_graph import (
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument, listing
 from ortwgpu.providers.base import CPU
-from ortwgpu.records import Assignment, Copy, NodeView, Stage, ValueView
+from ortwgpu.records import Assignment, Copy, Dim, NodeView, Stage, ValueView
 
 _HOW_TO_LOG = (
     "To make one, set options.log_severity_level = 0 and options.optimized_model_filepath = 'optimized.onnx' on "
@@ -209,13 +209,20 @@ def _names(items: Sequence[ir.Node | ir.Value | None]) -> tuple[str, ...]:
 
 def _value_view(value: ir.Value) -> ValueView:
     dtype = None if value.dtype is None else value.dtype.numpy().name
-    shape = None if value.shape is None else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+    shape = None if value.shape is None else tuple(_dimension(dim) for dim in value.shape)
     return ValueView(value.name or "", dtype, shape, value.is_initializer())
+
+
+def _dimension(dim: int | ir.SymbolicDim) -> Dim:
+    if isinstance(dim, int):
+        return dim
+    is_invented_by_onnx = str(dim.value).startswith("unk__")
+    return None if is_invented_by_onnx else dim.value
 
 
 def _stage(graph: ir.Graph, rows: Mapping[str, Assignment | Copy]) -> Stage:
     nodes = list(graph.all_nodes())
-    parents = {
+    parents: dict[ir.Graph | None, str | None] = {
         attribute.as_graph(): node.name
         for node in nodes
         for attribute in node.attributes.values()

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import ShapeInferencePass
 
 from ortwgpu.analysis.ort_log.messages import LoggedSession
-from ortwgpu.errors import InvalidProtobuf, NoSuchFile
+from ortwgpu.errors import InvalidArgument, InvalidProtobuf, NoSuchFile
 from ortwgpu.providers.base import CPU
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -25,6 +25,8 @@ _WRITES_TO_HOST = {"MemcpyToHost", "Shape", "Size"}
 
 
 def load_saved_model(source: ModelSource) -> ir.Model:
+    if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
+        raise InvalidArgument(f"optimized_model is a path, bytes or a ModelProto, not {type(source).__name__}.")
     try:
         if isinstance(source, str | os.PathLike):
             proto = onnx.load(source, format="protobuf", load_external_data=False)
@@ -43,6 +45,8 @@ def load_saved_model(source: ModelSource) -> ir.Model:
 
 def _infer_shapes(model: ir.Model) -> None:
     """onnx does not know ORT's copy nodes, but to shapes they are the same as Identity."""
+    for node in model.graph.all_nodes():
+        model.opset_imports.setdefault(node.domain, 1)  # ORT leaves its internal domains out
     copies = {node: node.op_type for node in model.graph.all_nodes() if node.op_type in COPY_OPS}
     for node in copies:
         node.op_type = "Identity"
