@@ -1,0 +1,63 @@
+"""Blocks as plain text, for a terminal."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from ortwgpu.display.blocks import Block, Code, Columns, Details, Facts, Grid, Inline, Note, Paragraph, Title, spans
+from ortwgpu.display.wording import counted, printable
+
+WIDTH = 120
+NARROWEST_COLUMN = 16
+MOST_ROWS = 40
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    return "\n".join(line.rstrip() for line in _all_lines(blocks, WIDTH)).strip("\n")
+
+
+def plain(content: Inline) -> str:
+    return printable("".join(span if isinstance(span, str) else span.text for span in spans(content)))
+
+
+def _all_lines(blocks: Sequence[Block], width: int) -> Iterator[str]:
+    for block in blocks:
+        yield from _lines(block, width)
+
+
+def _lines(block: Block, width: int) -> Iterator[str]:
+    match block:
+        case Title():
+            yield ": ".join(filter(None, [plain(block.text), plain(block.detail)]))
+        case Paragraph() | Note():
+            yield from textwrap.wrap(plain(block.content), width)
+        case Facts():
+            yield from _aligned([[plain(label), plain(value)] for label, value in block.rows.items()], width)
+        case Grid():
+            rows = [[plain(cell) for cell in row] for row in [block.headers, *block.rows[:MOST_ROWS]]]
+            yield from _aligned(rows, width, [header in block.numeric for header in block.headers])
+            if len(block.rows) > MOST_ROWS:
+                yield f"... and {counted(len(block.rows) - MOST_ROWS, 'more row')}"
+        case Code():
+            yield from (printable(line.expandtabs(4)) for line in block.source.splitlines())
+        case Details(in_text=True):
+            yield from ("", plain(block.summary))
+            yield from ("  " + line for line in _all_lines(block.blocks, width - 2))
+        case Columns():
+            yield from _all_lines([*block.left, *block.right], width)
+
+
+def _aligned(rows: list[list[str]], width: int, to_the_right: Sequence[bool] = ()) -> Iterator[str]:
+    widths = [max(1, *map(len, column)) for column in zip(*rows)]
+    fitting = (
+        most for most in range(width, NARROWEST_COLUMN, -1) if sum(min(each, most) + 2 for each in widths) <= width + 2
+    )
+    widest = next(fitting, NARROWEST_COLUMN)
+    widths = [min(each, widest) for each in widths]
+    for row in rows:
+        wrapped = [textwrap.wrap(cell, size) or [""] for cell, size in zip(row, widths)]
+        for line in itertools.zip_longest(*wrapped, fillvalue=""):
+            cells = itertools.zip_longest(line, widths, to_the_right)
+            yield "  ".join(cell.rjust(size) if right else cell.ljust(size) for cell, size, right in cells)

@@ -1,0 +1,61 @@
+"""What was read from logs: a real ONNX Runtime session's placement, and the check of shader keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ortwgpu.analysis.ort_log import OrtLog
+from ortwgpu.analysis.shader_keys import KeyConflict, ShaderKeyReport
+from ortwgpu.display import palette
+from ortwgpu.display.blocks import Badge, Block, Code, Columns, Details, Facts, Muted, Name, Note, Paragraph, Title
+from ortwgpu.display.picture import overview
+from ortwgpu.display.placement_views import copy_summary, fallback_costs, traffic
+from ortwgpu.display.session_view import provider_counts, section
+from ortwgpu.display.views import table_view, view
+from ortwgpu.display.wording import counted
+
+
+@view.register
+def _ort_log(log: OrtLog) -> list[Block]:
+    headlines: list[Block] = [
+        Facts({"Providers": provider_counts(log.node_counts, ", "), "Copies": copy_summary(log.copies)}),
+        *fallback_costs(log.assignments, log.copies),
+        *(Note(note, palette.GREY) for note in log.notes),
+    ]
+    return [
+        Title(log.source, Muted("a session of ONNX Runtime, read from its log")),
+        *([Columns(headlines, overview(log.stage, opener=".stage.graph"))] if log.stage else headlines),
+        section("Assignments", counted(len(log.assignments), "node"), view(log.assignments), bool(log.assignments)),
+        section("Copy nodes", f"{len(log.copies)}{traffic(log.copies)}", view(log.copies), bool(log.copies)),
+    ]
+
+
+@view.register
+def _shader_keys(report: ShaderKeyReport) -> list[Block]:
+    verdict = Badge("OK", palette.GOOD) if report.ok else Badge("FAILED", palette.BAD)
+    counts = [
+        counted(report.key_count, "key"),
+        counted(report.shader_count, "shader"),
+        counted(len(report.conflicts), "conflict"),
+        counted(len(report.problems), "other problem"),
+    ]
+    blocks: list[Block] = [Title(f"Shader keys in {report.source}", verdict), Paragraph(", ".join(counts))]
+    if report.ok and report.shader_count == report.key_count:
+        blocks.append(Note("Each key came with one shader only, so there was nothing to compare.", palette.GREY))
+    return [*blocks, *(block for table in (report.problems, report.conflicts) if table for block in view(table))]
+
+
+@table_view(KeyConflict)
+def _conflicts(conflicts: Sequence[KeyConflict]) -> list[Block]:
+    sections: list[Block] = [
+        Details(
+            [
+                Name(conflict.key),
+                Muted(f" · different shaders at lines {conflict.first_line} and {conflict.second_line}"),
+            ],
+            [Code(conflict.diff, "diff")],
+            is_open=index == 0,
+        )
+        for index, conflict in enumerate(conflicts)
+    ]
+    return sections or [Paragraph(Muted("No conflicts."))]

@@ -1,0 +1,146 @@
+"""Assignments, copies and transfers as tables with repeats grouped, and what the fallbacks cost."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ortwgpu.display import palette
+from ortwgpu.display.blocks import (
+    Badge,
+    Block,
+    Grid,
+    Inline,
+    LineBreak,
+    Muted,
+    Name,
+    Note,
+    Paragraph,
+    Span,
+    Strong,
+    names,
+    provider_badge,
+)
+from ortwgpu.display.views import grouped, table_view
+from ortwgpu.display.wording import byte_size, copy_count, copy_direction, counted, tally, tensor_text
+from ortwgpu.records import Assignment, Copy, Transfer
+
+MOST_CAUSES = 3
+
+
+def pattern(reason: str) -> str:
+    """A reason without the names that it quotes, so that the same reason in each layer counts as a repeat."""
+    return re.sub(r"(?<!\w)'[^']*'", "", reason)
+
+
+@table_view(Assignment)
+def assignment_table(assignments: Sequence[Assignment]) -> list[Block]:
+    if not assignments:
+        return [Paragraph(Muted("No nodes."))]
+    groups = grouped(assignments, lambda row: (row.op_type, row.provider, row.cause, pattern(row.reason)))
+    groups.sort(key=lambda group: (not group[0].is_fallback, group[0].cause == "shape arithmetic"))
+    rows = [
+        [
+            str(len(group)),
+            Strong(group[0].op_type),
+            provider_badge(group[0].provider),
+            [Badge(group[0].cause, palette.BAD), " ", group[0].reason] if group[0].is_fallback else group[0].reason,
+            names([row.node for row in group], most=1),
+        ]
+        for group in groups
+    ]
+    return [Grid(["Count", "Operator", "Provider", "Why", "Nodes"], rows, numeric=["Count"])]
+
+
+@table_view(Copy)
+def copy_table(copies: Sequence[Copy]) -> list[Block]:
+    if not copies:
+        return [Paragraph(Muted("No copy nodes: no value crosses between host and device inside the graph."))]
+    groups = grouped(copies, lambda copy: (_kind(copy), _unnumbered(copy.caused_by), len(copy.consumers)))
+    rows = [[str(len(group)), *_copy_cells(group)] for group in groups]
+    return [Grid(["Count", "Direction", "Value", "Producer and readers", "Cause"], rows, numeric=["Count"])]
+
+
+def _kind(copy: Copy) -> tuple[object, ...]:
+    return copy.op_type, copy.provider, copy.dtype, copy.shape, copy.every_run, pattern(copy.reason)
+
+
+def _unnumbered(nodes: Iterable[str]) -> tuple[str, ...]:
+    return tuple(re.sub(r"\d+", "", node) for node in nodes)
+
+
+def _copy_cells(group: Sequence[Copy]) -> list[Inline]:
+    """The first copy of a group stands for the rest."""
+    copy = group[0]
+    producer: Span = Name(copy.producer) if copy.producer else "a graph input"
+    return [
+        [
+            Badge(copy_direction(copy.op_type, copy.provider), palette.COPY),
+            LineBreak(", "),
+            Muted("every run" if copy.every_run else "frozen: once a shape"),
+        ],
+        [*names([each.value for each in group], most=1), LineBreak(", "), Muted(_size(copy))],
+        [Muted("from "), producer, LineBreak(), Muted("to "), *names(copy.consumers)] if copy.consumers else "",
+        [*names(copy.caused_by), LineBreak(": "), Muted(copy.reason)] if copy.caused_by else copy.reason,
+    ]
+
+
+def _size(row: Copy | Transfer) -> str:
+    tensor = tensor_text(row.dtype, row.shape)
+    return tensor if row.nbytes is None else f"{tensor}, {byte_size(row.nbytes)}"
+
+
+@table_view(Transfer)
+def transfer_table(transfers: Sequence[Transfer]) -> list[Block]:
+    if not transfers:
+        return [Paragraph(Muted("No transfers: inputs and outputs stay on the host."))]
+    rows = [
+        [
+            group[0].direction,
+            provider_badge(group[0].provider),
+            names([row.value for row in group], most=3),
+            _size(group[0]) + (" each" if len(group) > 1 else ""),
+        ]
+        for group in grouped(transfers, lambda row: (row.direction, row.provider, row.dtype, row.shape))
+    ]
+    return [Grid(["Direction", "Device", "Values", "Size"], rows)]
+
+
+def traffic(rows: Sequence[Copy | Transfer]) -> str:
+    """The bytes moved, as the end of a sentence, if they are known before a run."""
+    sizes = [row.nbytes for row in rows if row.nbytes is not None]
+    return f", {byte_size(sum(sizes))}" if rows and len(sizes) == len(rows) else ""
+
+
+def copy_summary(copies: Sequence[Copy]) -> Inline:
+    if not copies:
+        return "none"
+    every_run = [copy for copy in copies if copy.every_run]
+    parts = [f"{len(every_run)} on every run{traffic(every_run)}"] if every_run else []
+    if len(every_run) < len(copies):
+        parts.append(f"{len(copies) - len(every_run)} frozen")
+    return [Badge(copy_count(len(copies)), palette.COPY), " ", "; ".join(parts)]
+
+
+def fallback_costs(assignments: Sequence[Assignment], copies: Sequence[Copy]) -> list[Block]:
+    """The commonest causes of fallback, dearest first: "6 IsNaN nodes, 12 copies"."""
+    fallbacks = [row for row in assignments if row.is_fallback]
+    groups = grouped(fallbacks, lambda row: (row.op_type, row.provider, row.cause))
+    costs = sorted(((group, _caused_by(group, copies)) for group in groups), key=lambda cost: -len(cost[1]))
+    blocks: list[Block] = [_cost_note(group, caused) for group, caused in costs[:MOST_CAUSES]]
+    if rest := [row for group, _ in costs[MOST_CAUSES:] for row in group]:
+        others = f"{counted(len(rest), 'other fallback')} ({tally(row.op_type for row in rest)})"
+        blocks.append(Paragraph(Muted(f"{others}, {copy_count(len(_caused_by(rest, copies)))}.")))
+    return blocks
+
+
+def _caused_by(rows: Sequence[Assignment], copies: Sequence[Copy]) -> list[Copy]:
+    nodes = {row.node for row in rows}
+    return [copy for copy in copies if not nodes.isdisjoint(copy.caused_by)]
+
+
+def _cost_note(group: Sequence[Assignment], caused: Sequence[Copy]) -> Note:
+    first = group[0]
+    headline = counted(len(group), f"{first.op_type} node") + (f", {copy_count(len(caused))}" if caused else "")
+    content: list[Span] = [Strong(headline + traffic(caused)), Muted(" on "), provider_badge(first.provider)]
+    return Note([*content, LineBreak(": "), first.reason], palette.provider_colour(first.provider))

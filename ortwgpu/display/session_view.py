@@ -1,0 +1,99 @@
+"""A session's first view: the answer on one screen, and the details folded below. Making it runs nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ortwgpu.display import palette
+from ortwgpu.display.blocks import (
+    Block,
+    Columns,
+    Details,
+    Facts,
+    Inline,
+    Muted,
+    Note,
+    Span,
+    Strong,
+    Title,
+    joined,
+    provider_badge,
+)
+from ortwgpu.display.picture import overview
+from ortwgpu.display.placement_views import copy_summary, fallback_costs, traffic
+from ortwgpu.display.stage_views import stage_table
+from ortwgpu.display.views import view
+from ortwgpu.display.webgpu_views import adapter_line, capture_line, kernel_table, split_k_line
+from ortwgpu.display.wording import counted
+from ortwgpu.records import KernelChoice, Summary
+
+
+@view.register
+def summary_view(summary: Summary, choices: Sequence[KernelChoice] = ()) -> list[Block]:
+    return [
+        Title(summary.model_name, Muted("InferenceSession")),
+        Columns(headlines(summary, choices), overview(summary.stages[-1])),
+        *folded_details(summary, choices),
+    ]
+
+
+def headlines(summary: Summary, choices: Sequence[KernelChoice]) -> list[Block]:
+    placed = Counter(row.provider for row in summary.assignments)
+    facts: dict[str, Inline] = {
+        "Adapter": adapter_line(summary.adapter) if summary.adapter else "none: WebGPU is not in use",
+        "Providers": provider_counts({provider: placed[provider] for provider in summary.providers}, ", then "),
+        "Nodes": _node_counts(summary),
+        "Copies": copy_summary(summary.copies),
+        "Deterministic": "yes" if summary.deterministic else "not required",
+        "Capture": capture_line(summary.capture),
+    }
+    if any(choice.split_k for choice in choices):
+        facts["Split-K"] = split_k_line(choices)
+    return [
+        Facts(facts),
+        *fallback_costs(summary.assignments, summary.copies),
+        *(Note(note, palette.GREY) for note in summary.notes),
+    ]
+
+
+def provider_counts(counts: Mapping[str, int], separator: str) -> list[Span]:
+    parts: list[Inline] = [[provider_badge(name), f" {counted(count, 'node')}"] for name, count in counts.items()]
+    return joined(parts, separator)
+
+
+def _node_counts(summary: Summary) -> Inline:
+    causes = Counter(row.cause for row in summary.assignments)
+    remarks = [
+        f"{causes[cause]} {words}"
+        for cause, words in (("fused", "fused"), ("shape arithmetic", "for shape arithmetic"))
+        if causes[cause]
+    ]
+    counts = f"{len(summary.stages[0].nodes):,} in the model → {len(summary.assignments):,} running"
+    return [counts, Muted(f" ({', '.join(remarks)})")] if remarks else counts
+
+
+def section(title: str, remark: str, blocks: Sequence[Block], in_text: bool = True) -> Details:
+    return Details([Strong(title), Muted(f" · {remark}")], blocks, in_text=in_text)
+
+
+def folded_details(summary: Summary, choices: Sequence[KernelChoice]) -> list[Block]:
+    copies, transfers = summary.copies, summary.transfers
+    sections: list[Block] = [
+        section("Assignments", counted(len(summary.assignments), "node"), view(summary.assignments)),
+        section("Copy nodes", f"{len(copies)}{traffic(copies)}", view(copies), in_text=bool(copies)),
+        section(
+            "Input and output transfers", f"{len(transfers)}{traffic(transfers)}", view(transfers), bool(transfers)
+        ),
+    ]
+    if choices:
+        remark = counted(len(choices), "dispatch", "dispatches")
+        sections.append(section("Kernel choices", remark, kernel_table(choices), in_text=False))
+    if summary.capture.blockers:
+        sections.append(section("Capture blockers", str(len(summary.capture.blockers)), view(summary.capture.blockers)))
+    steps = " → ".join(stage.name for stage in summary.stages)
+    sections.append(section("Stages", steps, [stage_table(summary.stages)], in_text=False))
+    capabilities = {name: ", ".join(kinds) or "none" for name, kinds in summary.capabilities.items()}
+    device = [Facts(capabilities), *(view(summary.adapter)[1:] if summary.adapter else [])]
+    sections.append(section("Providers", "capabilities and device limits", device, in_text=False))
+    return sections
