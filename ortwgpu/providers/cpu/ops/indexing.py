@@ -39,7 +39,19 @@ def _slice_index(data: Array, indices: Array, batch_dims: int = 0) -> tuple[Arra
     return (leading, *batches, *np.moveaxis(indices, -1, 0))
 
 
+def _scatter_mean(data: Array, index: tuple[Array, ...], updates: Array) -> Array:
+    """An element's old value counts as one contribution. Integers add up as Python's, which cannot overflow."""
+    is_integer = data.dtype.kind in "iu"
+    wide = object if is_integer else np.float64
+    sums, counts = data.astype(wide), np.ones(data.shape, wide)
+    np.add.at(sums, index, updates.astype(wide))
+    np.add.at(counts, index, 1)
+    return (sums // counts if is_integer else sums / counts).astype(data.dtype)
+
+
 def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    if reduction == "mean":
+        return _scatter_mean(data, index, updates)
     result = data.copy()
     if reduction == "none":
         result[index] = updates

@@ -40,9 +40,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"A and B must be matrices, but have shapes {list(a.shape)} and {list(b.shape)}")
-    result = matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError(f"B must be a matrix, but has shape {list(b.shape)}")
+    result = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:

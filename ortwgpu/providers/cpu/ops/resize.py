@@ -38,20 +38,20 @@ def _targets(
 
 def _source_positions(mode: str, length: int, size: int, factor: float, start: float, end: float) -> Array:
     """Where in the input each of `size` output elements lies. `start` and `end` bound the region of interest."""
-    index, exact_size = np.arange(size, dtype=np.float64), factor * length
+    index = np.arange(size, dtype=np.float64)
     match mode:
         case "half_pixel":
             return (index + 0.5) / factor - 0.5
         case "half_pixel_symmetric":
-            return length / 2 * (1 - size / exact_size) + (index + 0.5) / factor - 0.5
+            return (length - size / factor) / 2 + (index + 0.5) / factor - 0.5
         case "pytorch_half_pixel":
             return (index + 0.5) / factor - 0.5 if size > 1 else index
         case "align_corners":
-            return index * (length - 1) / (exact_size - 1) if size > 1 else index
+            return index * (length - 1) / (size - 1) if size > 1 else index
         case "asymmetric":
             return index / factor
         case "tf_crop_and_resize":
-            fraction = index / (exact_size - 1) if size > 1 else index + 0.5
+            fraction = index / (size - 1) if size > 1 else index + 0.5
             return (start + fraction * (end - start)) * (length - 1)
     raise ValueError(f"there is no coordinate transformation {mode!r}")
 

@@ -34,9 +34,6 @@ def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
         raise ValueError(f"cannot reshape a tensor of shape {list(data.shape)} to {sizes}")
     if not allowzero and 0 in sizes:
         sizes = [size or data.shape[axis] for axis, size in enumerate(sizes)]
-        if data.size == 0 and 0 in sizes and -1 in sizes:
-            # Any size would fit an empty tensor. Take the one that fits the axes that are not empty.
-            sizes[sizes.index(-1)] = math.prod(filter(None, data.shape)) // -math.prod(filter(None, sizes))
     return data.reshape(sizes)
 
 
