@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,8 +21,11 @@ from ortwgpu.analysis.ort_log.saved_graph import (
 )
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument, listing
+from ortwgpu.graph import snapshot
+from ortwgpu.graph.copies import FROM_HOST, is_copy
+from ortwgpu.graph.nodes import UniqueNames, assign, name_of, present, readers_of
 from ortwgpu.providers.base import CPU
-from ortwgpu.records import Assignment, Copy, Dim, NodeView, Stage, ValueView
+from ortwgpu.records import Assignment, Copy, Stage
 
 _HOW_TO_LOG = (
     "To make one, set options.log_severity_level = 0 and options.optimized_model_filepath = 'optimized.onnx' on "
@@ -121,7 +122,7 @@ def _from_log_alone(logged: LoggedSession) -> tuple[list[Assignment], list[Copy]
     names = [name for name, _ in copy_nodes] if in_same_order else _distinct_names([("", c.op_type) for c in added])
     copies = []
     for name, (op_type, value, provider) in zip(names, added):
-        start, end = ("the host", provider) if op_type == "MemcpyFromHost" else (provider, "the host")
+        start, end = ("the host", provider) if op_type == FROM_HOST else (provider, "the host")
         copies.append(Copy(name, op_type, value, f"it is on {start} and is read on {end}", provider=provider))
     return assignments, copies, None
 
@@ -129,26 +130,23 @@ def _from_log_alone(logged: LoggedSession) -> tuple[list[Assignment], list[Copy]
 def _from_log_and_graph(logged: LoggedSession, graph: ir.Graph) -> tuple[list[Assignment], list[Copy], Stage]:
     nodes = list(graph.all_nodes())
     providers = find_providers(logged, nodes)
-    assignments = []
-    for node, name in zip(nodes, _distinct_names([(node.name or "", node.op_type) for node in nodes])):
-        if node.op_type not in COPY_OPS:
-            assignments.append(_assignment(name, Placed(node.name or "", node.op_type, providers[node]), logged))
+    for node, name in zip(nodes, _distinct_names([(name_of(node), node.op_type) for node in nodes])):
+        row = _assignment(name, Placed(name_of(node), node.op_type, providers[node]), logged)
+        assign(node, row.provider, reason=row.reason, cause=row.cause)
         node.name = name
-    copies = [_copy(node, providers) for node in nodes if node.op_type in COPY_OPS]
-    rows: list[Assignment | Copy] = [*assignments, *copies]
-    return assignments, copies, _stage(graph, {row.node: row for row in rows})
+    for node in filter(is_copy, nodes):
+        _explain_copy(node, providers)
+    description = "The graph that ONNX Runtime ran, after its optimizers and with its copies."
+    stage = snapshot.snapshot(graph, "with copies", description)
+    return snapshot.assignments(graph), snapshot.copies(graph, is_captured=False), stage
 
 
 def _distinct_names(nodes: Sequence[tuple[str, str]]) -> list[str]:
     """From (name, op_type) pairs. A name may be missing, or be used again in a subgraph."""
-    taken = {name for name, _ in nodes}
+    unique = UniqueNames(name for name, _ in nodes)
     given: dict[str, None] = {}
-    numbers = itertools.count()
     for name, op_type in nodes:
-        if not name or name in given:
-            numbered = (f"{name or op_type}_{number}" for number in numbers)
-            name = next(candidate for candidate in numbered if candidate not in taken)
-        given[name] = None
+        given[name if name and name not in given else unique(name or op_type)] = None
     return list(given)
 
 
@@ -169,82 +167,20 @@ def _assignment(name: str, placed: Placed, logged: LoggedSession) -> Assignment:
     return Assignment(name, placed.op_type, placed.provider, reason, cause=cause)
 
 
-def _copy(node: ir.Node, providers: Mapping[ir.Node, str]) -> Copy:
-    original, copied = node.inputs[0], node.outputs[0]
-    assert original is not None
-    producer, readers, device = original.producer(), copied.consumers(), providers[node]
-    if node.op_type == "MemcpyToHost":
-        on_host = copied
+def _explain_copy(node: ir.Node, providers: Mapping[ir.Node, str]) -> None:
+    original = present(node.inputs)[0]
+    producer, readers, device = original.producer(), readers_of(node.outputs[0]), providers[node]
+    if node.op_type != FROM_HOST:
         causes = [reader for reader in readers if providers[reader] == CPU] or readers
-        reason = f"it is on {device} and is read on the host by {listing(_names(readers))}"
+        reason = f"it is on {device} and is read on the host by {listing(map(name_of, readers))}"
     elif producer is not None:
-        on_host, causes = original, [producer]
+        causes = [producer]
         reason = f"{producer.name!r} writes it on the host, and it is read on {device}"
     else:
-        on_host, causes = original, [reader for reader in original.consumers() if reader is not node]
+        causes = [reader for reader in readers_of(original) if reader is not node]
         reason = f"it is an input that is read both on the host and on {device}"
-
-    view = _value_view(on_host)
-    nbytes = None
-    if on_host.dtype is not None and on_host.shape is not None and on_host.shape.is_static():
-        nbytes = math.ceil(math.prod(on_host.shape.numpy()) * on_host.dtype.itemsize)
-    return Copy(
-        node=str(node.name),
-        op_type=node.op_type,
-        value=view.name,
-        reason=reason,
-        caused_by=_names(causes),
-        producer=None if producer is None else producer.name,
-        consumers=_names(readers),
-        provider=device,
-        dtype=view.dtype,
-        shape=view.shape,
-        nbytes=nbytes,
-    )
-
-
-def _names(items: Sequence[ir.Node | ir.Value | None]) -> tuple[str, ...]:
-    return tuple("" if item is None else item.name or "" for item in items)
-
-
-def _value_view(value: ir.Value) -> ValueView:
-    dtype = None if value.dtype is None else value.dtype.numpy().name
-    shape = None if value.shape is None else tuple(_dimension(dim) for dim in value.shape)
-    return ValueView(value.name or "", dtype, shape, value.is_initializer())
-
-
-def _dimension(dim: int | ir.SymbolicDim) -> Dim:
-    if isinstance(dim, int):
-        return dim
-    is_invented_by_onnx = str(dim.value).startswith("unk__")
-    return None if is_invented_by_onnx else dim.value
-
-
-def _stage(graph: ir.Graph, rows: Mapping[str, Assignment | Copy]) -> Stage:
-    nodes = list(graph.all_nodes())
-    parents: dict[ir.Graph | None, str | None] = {
-        attribute.as_graph(): node.name
-        for node in nodes
-        for attribute in node.attributes.values()
-        if attribute.type == ir.AttributeType.GRAPH
-    }
-    views = tuple(
-        NodeView(
-            name=name,
-            op_type=node.op_type,
-            inputs=_names(node.inputs),
-            outputs=_names(node.outputs),
-            domain=node.domain,
-            provider=rows[name].provider,
-            reason=rows[name].reason,
-            parent=parents.get(node.graph),
-        )
-        for node, name in zip(nodes, _names(nodes))
-    )
-    touched = [*graph.inputs, *(value for node in nodes for value in (*node.inputs, *node.outputs))]
-    values = {value.name: _value_view(value) for value in touched if value is not None and value.name}
-    description = "The graph that ONNX Runtime ran, after its optimizers and with its copies."
-    return Stage("with copies", description, views, values, _names(graph.inputs), _names(graph.outputs))
+    assign(node, device, reason=reason)
+    node.meta["caused_by"] = tuple(map(name_of, causes))
 
 
 def _open_questions(logged: LoggedSession, assignments: list[Assignment], graph: ir.Graph | None) -> list[str]:

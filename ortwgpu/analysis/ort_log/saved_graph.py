@@ -12,16 +12,18 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from ortwgpu.analysis.ort_log.messages import LoggedSession
 from ortwgpu.errors import InvalidArgument, InvalidProtobuf, NoSuchFile
+from ortwgpu.graph.copies import FROM_HOST, TO_HOST
+from ortwgpu.graph.nodes import dims_of, name_of
 from ortwgpu.providers.base import CPU
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
-COPY_OPS = ("MemcpyFromHost", "MemcpyToHost")
+COPY_OPS = (FROM_HOST, TO_HOST)
 UNKNOWN_PROVIDER = "unknown"
 
 # A device's kernels read their first input from the device and write their outputs there, except for these.
-_READS_FROM_HOST = {"MemcpyFromHost", "If", "Loop", "Scan", "Range", "ConstantOfShape"}
-_WRITES_TO_HOST = {"MemcpyToHost", "Shape", "Size"}
+_READS_FROM_HOST = {FROM_HOST, "If", "Loop", "Scan", "Range", "ConstantOfShape"}
+_WRITES_TO_HOST = {TO_HOST, "Shape", "Size"}
 
 
 def load_saved_model(source: ModelSource) -> ir.Model:
@@ -53,6 +55,10 @@ def _infer_shapes(model: ir.Model) -> None:
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     for node, op_type in copies.items():
         node.op_type = op_type
+    # For a size that it does not know, onnx invents a name that would mean nothing to the reader.
+    for value in (value for node in model.graph.all_nodes() for value in node.outputs):
+        if dims := dims_of(value):
+            value.shape = ir.Shape([None if str(dim).startswith("unk__") else dim for dim in dims])
 
 
 def is_graph_of(session: LoggedSession, nodes: list[ir.Node]) -> bool:
@@ -92,7 +98,7 @@ def find_providers(session: LoggedSession, nodes: list[ir.Node]) -> dict[ir.Node
 
 
 def _label(node: ir.Node) -> tuple[str, str]:
-    return node.name or "", node.op_type
+    return name_of(node), node.op_type
 
 
 def _providers_of_neighbours(node: ir.Node, providers: dict[ir.Node, str]) -> set[str]:
@@ -106,7 +112,7 @@ def _providers_of_neighbours(node: ir.Node, providers: dict[ir.Node, str]) -> se
                 found.add(memory)
     if node.op_type not in _WRITES_TO_HOST:
         for reader, slot in (use for value in node.outputs for use in value.uses() if use.node.graph is node.graph):
-            memory = CPU if reader.op_type == "MemcpyFromHost" else providers.get(reader)
+            memory = CPU if reader.op_type == FROM_HOST else providers.get(reader)
             if memory == CPU or _is_data_slot(reader, slot):
                 found.add(memory)
     return {provider for provider in found if provider is not None}
