@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+
+from ortwgpu.providers.cpu.arrays import widen
 
 
 def is_constant(value: ir.Value) -> bool:
@@ -27,3 +30,9 @@ class ConstantCache:
         if self._kept is None:
             self._kept = compute()
         return self._kept
+
+
+def with_weights_widened_once(call: Callable[..., Any], node: ir.Node) -> Callable[..., Any]:
+    """For a product whose second input is 16-bit weights. Widening them takes far longer than a small product."""
+    cache = ConstantCache(node)
+    return lambda x, weights, *others: call(x, cache.get(lambda: widen(weights), reads=(1,)), *others)

@@ -12,9 +12,11 @@ import onnx_ir as ir
 
 from ortwgpu.providers.base import CPU, ExecutionProvider
 from ortwgpu.providers.cpu import reference
-from ortwgpu.providers.cpu.constants import ConstantCache, is_constant
+from ortwgpu.providers.cpu.constants import ConstantCache, is_constant, with_weights_widened_once
 from ortwgpu.providers.cpu.ops import KERNELS
 from ortwgpu.providers.registry import Kernel, Refusal
+
+PRODUCTS = ("Attention", "Conv", "ConvTranspose", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul")
 
 
 class CPUExecutionProvider(ExecutionProvider):
@@ -38,7 +40,13 @@ class CPUExecutionProvider(ExecutionProvider):
             arguments = {**arguments, "seed": _generator(arguments.get("seed"))}
         if "cache" in keywords:
             arguments = {**arguments, "cache": ConstantCache(node)}
-        return super().prepare(node, kernel, arguments)
+        call = super().prepare(node, kernel, arguments)
+        return with_weights_widened_once(call, node) if _has_half_weights(node) else call
+
+
+def _has_half_weights(node: ir.Node) -> bool:
+    weights = node.inputs[1] if node.op_type in PRODUCTS and len(node.inputs) > 1 else None
+    return weights is not None and weights.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) and is_constant(weights)
 
 
 def _never_trains(dropout: ir.Node) -> bool:

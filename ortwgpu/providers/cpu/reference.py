@@ -24,7 +24,7 @@ PACKAGES = {
 
 OLDEST_TRUSTED_OPSET = 7
 """Before it, operators broadcast by other rules."""
-CHANGED_MEANING = {"BatchNormalization": 14, "Dropout": 12, "Hardmax": 13, "Resize": 13, "RoiAlign": 16}
+CHANGED_MEANING = {"BatchNormalization": 14, "Dropout": 12, "Hardmax": 13, "Resize": 11, "RoiAlign": 16}
 """Below these opsets the operator meant something else, and the reference gives it the newer meaning."""
 NEEDS_A_LIBRARY = {"ImageDecoder": "Decode the image first, and feed its pixels to the model."}
 

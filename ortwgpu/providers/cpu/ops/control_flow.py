@@ -36,7 +36,7 @@ def loop(
         state = outputs[: len(state)]
         if len(outputs) > len(state):
             steps.append(outputs[len(state) :])
-    return (*state, *_stack_steps(steps, _body_outputs(node)[1 + len(state) :]))
+    return (*state, *_stack_steps(steps, node, first_output=1 + len(state)))
 
 
 @kernel("Scan", opsets=since(9), pure=False)
@@ -64,7 +64,7 @@ def scan(
         outputs = body(*state, *(data[index, ...] for data in scanned))
         state = outputs[: len(state)]
         steps.append(outputs[len(state) :])
-    stacks = _stack_steps(steps, _body_outputs(node)[len(state) :])
+    stacks = _stack_steps(steps, node, first_output=len(state))
     for index, backwards in enumerate(scan_output_directions):
         stacks[index] = stacks[index][:: -1 if backwards else 1]
     for index, axis in enumerate(scan_output_axes):
@@ -81,18 +81,17 @@ def sequence_map(sequence: list[Array], *others: Any, body: Subgraph, output_cou
     return tuple([step[index] for step in steps] for index in range(output_count))
 
 
-def _body_outputs(node: ir.Node) -> list[ir.Value]:
-    return list(node.attributes["body"].as_graph().outputs)
-
-
-def _stack_steps(steps: list[list[Array]], declared: Sequence[ir.Value]) -> list[Array]:
-    """Each scan output's values, stacked. After no steps at all, only the body's declaration gives their type."""
+def _stack_steps(steps: list[list[Array]], node: ir.Node, *, first_output: int) -> list[Array]:
+    """Each scan output's values, stacked. After no steps at all, only the body's declaration gives their form."""
     if steps:
         return [np.stack(column) for column in zip(*steps)]
+    outputs = node.attributes["body"].as_graph().outputs
+    # Inference forgets shapes inside a loop, since they may change on every turn, and leaves the file's here.
+    shapes = node.meta.get("declared_body_shapes") or [value.shape for value in outputs]
     return [
         np.empty(
-            [0, *(size if isinstance(size, int) else 0 for size in value.shape or ())],
+            [0, *(size if isinstance(size, int) else 0 for size in shape or ())],
             (value.dtype or ir.DataType.FLOAT).numpy(),
         )
-        for value in declared
+        for value, shape in list(zip(outputs, shapes))[first_output:]
     ]

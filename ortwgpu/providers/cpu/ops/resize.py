@@ -50,6 +50,8 @@ def _source_positions(mode: str, length: int, size: int, factor: float, start: f
             return index * (length - 1) / (size - 1) if size > 1 else index
         case "asymmetric":
             return index / factor
+        case "tf_half_pixel_for_nn":
+            return (index + 0.5) / factor
         case "tf_crop_and_resize":
             fraction = index / (size - 1) if size > 1 else index + 0.5
             return (start + fraction * (end - start)) * (length - 1)
@@ -77,7 +79,7 @@ def _interpolate(
     return functools.reduce(np.add, terms)
 
 
-@kernel("Resize", opsets=since(13))
+@kernel("Resize", opsets=since(11))
 def resize(
     x: Array,
     roi: Array | None = None,

@@ -72,9 +72,15 @@ def dropout(
     output_count: int,
 ) -> tuple[Array, ...]:
     if training_mode is None or not training_mode.item():
-        return (data, np.broadcast_to(True, data.shape))[:output_count]
+        return inference_dropout(data, output_count=output_count)
     dropped = 0.5 if ratio is None else ratio.item()
     if not 0 <= dropped < 1:
         raise ValueError(f"`ratio` must be at least 0 and under 1, but is {dropped}")
     kept = seed.random(data.shape) >= dropped
     return (data * kept / (1 - dropped), kept)[:output_count]
+
+
+@kernel("Dropout", opsets=(10, 11))
+def inference_dropout(data: Array, *, output_count: int, ratio: float = 0.5) -> tuple[Array, ...]:
+    """Before opset 12 a model could not ask for training."""
+    return (data, np.broadcast_to(True, data.shape))[:output_count]
