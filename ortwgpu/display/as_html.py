@@ -132,7 +132,8 @@ class _Writer:
         if picture.most_height:
             scale = min(1.0, max(SMALLEST_SCALE, picture.most_height / svg.height))
         drawing = Markup(svg.markup) if self.inline_svg else self.tags.image(encoded, picture.description)
-        return self.tags.picture(drawing, svg.width * scale, svg.width * SMALLEST_SCALE**2, picture.most_height)
+        widths = svg.width * scale, svg.width * SMALLEST_SCALE**2
+        return self.tags.picture(drawing, *widths, picture.most_height, self._inline(picture.caption))
 
     def _omitted(self, what: str) -> Markup:
         return self.tags.paragraph(self.tags.span("Muted", f"{what} not shown. {_SEE_ALL}", None))

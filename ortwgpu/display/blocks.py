@@ -100,6 +100,7 @@ class Picture:
     description: str
     most_height: int | None = None
     """In pixels. A taller picture shrinks a little and then scrolls."""
+    caption: Inline = ""
 
 
 @dataclass(frozen=True)

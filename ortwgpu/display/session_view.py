@@ -27,10 +27,12 @@ from ortwgpu.display.views import view
 from ortwgpu.display.webgpu_views import adapter_line, capture_line, kernel_table, split_k_line
 from ortwgpu.display.wording import counted
 from ortwgpu.records import KernelChoice, Summary
+from ortwgpu.session import InferenceSession
 
 
 @view.register
-def summary_view(summary: Summary, choices: Sequence[KernelChoice] = ()) -> list[Block]:
+def _session(session: InferenceSession) -> list[Block]:
+    summary, choices = session.summary, session.kernel_choices
     return [
         Title(summary.model_name, Muted("InferenceSession")),
         Columns(headlines(summary, choices), overview(summary.stages[-1])),

@@ -24,8 +24,6 @@ _MOST_ITEMS = 4
 @functools.singledispatch
 def view(shown: Any) -> list[Block]:
     """The blocks that show an object. By default: its fields, with those that have views folded below."""
-    if hasattr(shown, "summary"):
-        return view(shown.summary)
     fields = _fields(shown)
     nested = {name: value for name, value in fields.items() if isinstance(value, Displayable)}
     return [
