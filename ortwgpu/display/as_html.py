@@ -22,6 +22,7 @@ from ortwgpu.display.blocks import (
     Note,
     Paragraph,
     Picture,
+    Strong,
     Title,
     spans,
     walk,
@@ -34,6 +35,7 @@ MOST_ROWS = 60
 FEWEST_ROWS = 3
 LONGEST_SPAN = 600
 SMALLEST_SCALE = 0.8
+COLUMN_WIDTH = 540
 _SEE_ALL = '.save("view.html") writes everything.'
 
 
@@ -128,12 +130,14 @@ class _Writer:
         encoded = base64.b64encode(svg.markup.encode()).decode()
         if len(encoded) > self.bytes_left:
             return self._omitted("One picture")
-        scale = 1.0
+        scale, caption = 1.0, picture.caption
         if picture.most_height:
-            scale = min(1.0, max(SMALLEST_SCALE, picture.most_height / svg.height))
+            scale = min(1.0, max(SMALLEST_SCALE, min(picture.most_height / svg.height, COLUMN_WIDTH / svg.width)))
+            if svg.height * scale > picture.most_height + 1:
+                caption = [Strong("↕ Scroll for the rest. "), *spans(caption)]
         drawing = Markup(svg.markup) if self.inline_svg else self.tags.image(encoded, picture.description)
         widths = svg.width * scale, svg.width * SMALLEST_SCALE**2
-        return self.tags.picture(drawing, *widths, picture.most_height, self._inline(picture.caption))
+        return self.tags.picture(drawing, *widths, picture.most_height, self._inline(caption))
 
     def _omitted(self, what: str) -> Markup:
         return self.tags.paragraph(self.tags.span("Muted", f"{what} not shown. {_SEE_ALL}", None))

@@ -116,10 +116,10 @@ def copy_summary(copies: Sequence[Copy]) -> Inline:
     if not copies:
         return "none"
     every_run = [copy for copy in copies if copy.every_run]
-    parts = [f"{len(every_run)} on every run{traffic(every_run)}"] if every_run else []
-    if len(every_run) < len(copies):
-        parts.append(f"{len(copies) - len(every_run)} frozen")
-    return [Badge(copy_count(len(copies)), palette.COPY), " ", "; ".join(parts)]
+    when = f"on every run{traffic(every_run)}" if every_run else "frozen: made once for each input shape"
+    if 0 < len(every_run) < len(copies):
+        when = f"({len(copies) - len(every_run)} frozen; {len(every_run)} {when})"
+    return [Badge(copy_count(len(copies)), palette.COPY), " ", when]
 
 
 def fallback_costs(assignments: Sequence[Assignment], copies: Sequence[Copy]) -> list[Block]:
@@ -142,5 +142,5 @@ def _caused_by(rows: Sequence[Assignment], copies: Sequence[Copy]) -> list[Copy]
 def _cost_note(group: Sequence[Assignment], caused: Sequence[Copy]) -> Note:
     first = group[0]
     headline = counted(len(group), f"{first.op_type} node") + (f", {copy_count(len(caused))}" if caused else "")
-    content: list[Span] = [Strong(headline + traffic(caused)), Muted(" on "), provider_badge(first.provider)]
+    content: list[Span] = [provider_badge(first.provider), " ", Strong(headline), Muted(traffic(caused))]
     return Note([*content, LineBreak(": "), first.reason], palette.provider_colour(first.provider))

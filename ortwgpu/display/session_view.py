@@ -25,7 +25,7 @@ from ortwgpu.display.placement_views import copy_summary, fallback_costs, traffi
 from ortwgpu.display.stage_views import stage_table
 from ortwgpu.display.views import view
 from ortwgpu.display.webgpu_views import adapter_line, capture_line, kernel_table, split_k_line
-from ortwgpu.display.wording import counted
+from ortwgpu.display.wording import copy_count, counted
 from ortwgpu.records import KernelChoice, Summary
 from ortwgpu.session import InferenceSession
 
@@ -83,9 +83,9 @@ def folded_details(summary: Summary, choices: Sequence[KernelChoice]) -> list[Bl
     copies, transfers = summary.copies, summary.transfers
     sections: list[Block] = [
         section("Assignments", counted(len(summary.assignments), "node"), view(summary.assignments)),
-        section("Copy nodes", f"{len(copies)}{traffic(copies)}", view(copies), in_text=bool(copies)),
+        section("Copy nodes", copy_count(len(copies)) + traffic(copies), view(copies), in_text=bool(copies)),
         section(
-            "Input and output transfers", f"{len(transfers)}{traffic(transfers)}", view(transfers), bool(transfers)
+            "Input and output transfers", counted(len(transfers), "value") + traffic(transfers), view(transfers), bool(transfers)
         ),
     ]
     if choices:

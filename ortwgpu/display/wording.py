@@ -45,7 +45,7 @@ def provider_label(provider: str | None) -> str:
 
 def copy_direction(op_type: str, provider: str | None) -> str:
     device = provider_label(provider)
-    return f"{device} → host" if op_type == "MemcpyToHost" else f"host → {device}"
+    return f"host ← {device}" if op_type == "MemcpyToHost" else f"host → {device}"
 
 
 def byte_size(nbytes: float) -> str:

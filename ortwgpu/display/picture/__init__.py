@@ -35,8 +35,8 @@ from ortwgpu.errors import InvalidArgument
 from ortwgpu.records import Stage
 
 FULL_BOXES = 40
-OVERVIEW_BOXES = 12
-OVERVIEW_HEIGHT = 600
+OVERVIEW_BOXES = 9
+OVERVIEW_HEIGHT = 540
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,6 +107,8 @@ def drawing(diagram: Diagram, opener: str | None, most_height: int | None = None
         keys.append(Badge("copy", palette.COPY))
     if any(box.is_changed for box in diagram.boxes):
         keys.append(Badge("● changed in this step", palette.GOOD))
+    if diagram.has_repeats:
+        keys.append(Muted("A frame marked × repeats; its first turn is drawn."))
     if diagram.omitted:
         keys.append(Muted(f"Not drawn: {', '.join(diagram.omitted)}."))
     if diagram.regions and opener:

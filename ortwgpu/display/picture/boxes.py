@@ -21,6 +21,7 @@ from ortwgpu.display.wording import (
     tally,
     tensor_text,
 )
+from ortwgpu.errors import listing
 from ortwgpu.records import Dim, NodeView
 
 TITLE_SIZE = 12
@@ -64,7 +65,7 @@ def text_width(text: str, size: float) -> float:
 def _character_width(character: str) -> float:
     if character in " fijlrtI.,:;/'|!()[]·-":
         return 0.31
-    if character in "mwMW…→@%" or unicodedata.east_asian_width(character) in "WF":
+    if character in "mwMW…←→@%" or unicodedata.east_asian_width(character) in "WF":
         return 0.95
     return 0.7 if character.isupper() else 0.56
 
@@ -113,7 +114,8 @@ def node_box(wiring: Wiring, position: int) -> Box:
     if weights:
         lines.append(clip("weights " + ", ".join(short_shape(each.shape) for each in weights), LONGEST_LINE))
     if len(node.sources) > 1:
-        lines[0] = clip_start(lines[0], LONGEST_LINE - 9) + f" · for {len(node.sources)}"
+        lines[0] = clip_start(lines[0], LONGEST_LINE - 4) + f" +{len(node.sources) - 1}"
+        tooltip += _tooltip(f"It stands for {listing(node.sources, most=3)}.")
     return Box("node", _title(node.op_type), _tag(node.provider), tuple(lines), _colour(node), tooltip)
 
 

@@ -47,6 +47,7 @@ class Diagram:
     omitted: list[str] = field(default_factory=list)
     providers: list[str] = field(default_factory=list)
     has_copies: bool = False
+    has_repeats: bool = False
 
 
 def make_diagram(wiring: Wiring, folding: Folding, marks: Marks) -> Diagram:
@@ -75,7 +76,7 @@ class _Builder:
     def add_boxes(self) -> None:
         wiring, folding, diagram = self.wiring, self.folding, self.diagram
         for repeat in folding.repeats:
-            diagram.frames.append(f"× {len(repeat.layers)}, the first is drawn")
+            diagram.frames.append(f"× {len(repeat.layers)}")
         for group in folding.groups:
             if len(group) == 1:
                 self._add(node_box(wiring, group[0]), group, self._frame(group))
@@ -92,6 +93,7 @@ class _Builder:
             diagram.omitted.append(counted(folding.constant_count, "Constant node"))
         nodes = [wiring.nodes[position] for position in self.box_of]
         diagram.providers = list(dict.fromkeys(node.provider for node in nodes if node.provider and not node.is_copy))
+        diagram.has_repeats = bool(folding.repeats)
         diagram.has_copies = any(node.is_copy for node in nodes)
 
     def _add(self, box: Box, positions: Sequence[int], frame: int | None) -> None:

@@ -2,8 +2,8 @@
 
 1. Shape arithmetic is set aside.
 2. Of repeated layers, only the first is drawn.
-3. Neighbours on the same provider are merged, the most closely tied first.
-4. Only if there are still too many are groups merged across providers and copies.
+3. Neighbours on the same provider share a group.
+4. Only if there are still too many do groups span providers and copies, and last of all in the main repeated layer.
 
 A group is a stretch of the running order, so the folded graph has no cycles.
 """
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from ortwgpu.display.picture.repeats import Repeat, find_repeats
 from ortwgpu.display.picture.wiring import Wiring
 
-ALWAYS_UNFOLDED = 16
+ALWAYS_UNFOLDED = 14
 MOST_BOXES = 60
 
 
@@ -47,7 +47,8 @@ def fold(wiring: Wiring, chosen: Sequence[int], boxes: int, changed: Set[int], c
     repeats = find_repeats(wiring, positions, kinds)
     hidden = {each for repeat in repeats for layer in repeat.layers[1:] for each in layer}
     positions = [each for each in positions if each not in hidden]
-    return Folding(_merge(wiring, positions, repeats, boxes, centre), repeats, shape_nodes, constant_count)
+    cuts = _forced_cuts(wiring, positions, repeats, min(3 * boxes, MOST_BOXES), centre)
+    return Folding(_split(wiring, positions, cuts, boxes), repeats, shape_nodes, constant_count)
 
 
 def _kind(wiring: Wiring, position: int) -> Hashable:
@@ -55,26 +56,26 @@ def _kind(wiring: Wiring, position: int) -> Hashable:
     return node.op_type, node.provider, node.parent, tuple(weight.shape for weight in wiring.weights(position))
 
 
-def _merge(
-    wiring: Wiring, positions: list[int], repeats: Sequence[Repeat], boxes: int, centre: int | None
-) -> list[tuple[int, ...]]:
-    """Gap n lies before positions[n]. Closing a gap merges the groups on its two sides."""
+def _forced_cuts(
+    wiring: Wiring, positions: list[int], repeats: Sequence[Repeat], most: int, centre: int | None
+) -> set[int]:
+    """Where one group must end and the next begin. Cut n lies before positions[n]."""
     repeat_of = {each: number for number, repeat in enumerate(repeats) for each in repeat.layers[0]}
-    ties = wiring.ties(positions)
-    within_provider, across_providers = [], []
-    for gap, (left, right) in enumerate(itertools.pairwise(positions), start=1):
-        if repeat_of.get(left) != repeat_of.get(right) or centre in (left, right):
-            continue
+    cuts, boundaries = {0, len(positions)}, set()
+    for cut, (left, right) in enumerate(itertools.pairwise(positions), start=1):
         a, b = wiring.nodes[left], wiring.nodes[right]
-        is_boundary = a.is_copy or b.is_copy or (a.provider, a.parent) != (b.provider, b.parent)
-        (across_providers if is_boundary else within_provider).append(gap)
+        if repeat_of.get(left) != repeat_of.get(right) or centre in (left, right):
+            cuts.add(cut)
+        elif a.is_copy or b.is_copy or (a.provider, a.parent) != (b.provider, b.parent):
+            boundaries.add(cut)
+    in_main_repeat = {cut for cut in boundaries if repeat_of.get(positions[cut]) == 0}
+    return cuts | next((kept for kept in (boundaries, in_main_repeat) if len(cuts | kept) <= most), set())
 
-    # Among equal ties, every second gap closes, then every fourth, and so on, which keeps groups of a size.
-    within_provider.sort(key=lambda gap: (ties[gap], -(gap & -gap)), reverse=True)
-    closed = set(within_provider[: max(0, len(positions) - boxes)])
-    if len(positions) - len(closed) > MOST_BOXES:
-        kept = across_providers[:: len(across_providers) // boxes + 1][1:]
-        closed.update(set(across_providers).difference(kept))
 
-    starts = [gap for gap in range(len(positions) + 1) if gap not in closed]
-    return [tuple(positions[start:stop]) for start, stop in itertools.pairwise(starts)]
+def _split(wiring: Wiring, positions: list[int], cuts: set[int], boxes: int) -> list[tuple[int, ...]]:
+    """Until there are enough groups, cut the largest where its nodes are most loosely tied."""
+    ties = wiring.ties(positions)
+    while len(cuts) <= min(boxes, len(positions)):
+        start, stop = max(itertools.pairwise(sorted(cuts)), key=lambda ends: ends[1] - ends[0])
+        cuts.add(min(range(start + 1, stop), key=lambda cut: (ties[cut], abs(2 * cut - start - stop))))
+    return [tuple(positions[start:stop]) for start, stop in itertools.pairwise(sorted(cuts))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ortwgpu.display.picture.boxes import SMALL_SIZE, text_width
+from ortwgpu.display.picture.boxes import SMALL_SIZE, TITLE_SIZE, text_width
 from ortwgpu.display.picture.diagram import Diagram
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def as_dot(diagram: Diagram) -> pygraphviz.AGraph:
         graph.add_node(number, width=box.width / POINTS_PER_INCH, height=box.height / POINTS_PER_INCH)
     for frame, caption in enumerate(diagram.frames):
         members = [number for number, box in enumerate(diagram.boxes) if box.frame == frame]
-        space = _blank(text_width(caption, SMALL_SIZE) + 8, 6)
+        space = _blank(text_width(caption, TITLE_SIZE) + 8, 6)
         graph.add_subgraph(members, f"cluster{frame}", label=space, labeljust="l", margin=10)
     for edge in diagram.edges:
         label = {"label": _blank(text_width(edge.label, SMALL_SIZE) + 10, 11)} if edge.label else {}

@@ -11,6 +11,7 @@ from ortwgpu.display.picture.wiring import Wiring
 
 LONGEST_LAYER = 1000
 FEWEST_NODES_SAVED = 4
+SMALLEST_SHARE_SAVED = 0.04
 MOST_REPEATS = 8
 
 
@@ -26,19 +27,20 @@ def find_repeats(wiring: Wiring, positions: Sequence[int], kinds: Sequence[Hasha
     numbers: dict[Hashable, int] = {}
     codes = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds])
     ties = wiring.ties(positions)
+    worthwhile = max(FEWEST_NODES_SAVED, SMALLEST_SHARE_SAVED * len(positions))
     is_free = np.ones(len(positions), bool)
     repeats: list[Repeat] = []
     stretches = sorted(_periodic_stretches(codes), key=lambda each: (-_saving(*each), each[2]))
     for start, stop, period in stretches:
         free_start, free_stop = max(_true_runs(is_free[start:stop]), key=lambda run: run[1] - run[0], default=(0, 0))
         start, stop = start + free_start, start + free_stop
-        if _saving(start, stop, period) < FEWEST_NODES_SAVED:
+        if _saving(start, stop, period) < worthwhile:
             continue
         count, slack = divmod(stop - start, period)
         # Layers could begin anywhere in the slack. Their natural border is the loosest one.
         first = min(range(start, start + slack + 1), key=lambda each: ties[each + period])
         layers = _wired_alike(wiring, [positions[first + n * period :][:period] for n in range(count)])
-        if (len(layers) - 1) * period >= FEWEST_NODES_SAVED:
+        if (len(layers) - 1) * period >= worthwhile:
             repeats.append(Repeat(layers))
             is_free[first : first + len(layers) * period] = False
         if len(repeats) == MOST_REPEATS:

@@ -71,7 +71,8 @@ class Wiring:
         return list(zip([0, *depths, 0], itertools.accumulate(steps)))
 
     def _scope(self, node: NodeView) -> Scope:
-        if node.is_copy:
+        is_made_by_a_pass = self.stage.previous is not None and not node.sources
+        if node.is_copy or is_made_by_a_pass:
             return _common([self.scopes[self.producer[name]] for name in node.inputs if name in self.producer])
         return _common([tuple(filter(None, name.split("/")[:-1])) for name in node.sources or (node.name,)])
 

@@ -1,0 +1,49 @@
+"""A widget that leaves a picture behind in a saved notebook.
+
+Without its kernel, JupyterLab shows a widget as "model not found", even if the output also holds HTML. So the HTML
+is an output of its own, which a style rule inside the widget hides for as long as the widget is alive.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+
+import ipywidgets
+from IPython.display import display, update_display
+
+from ortwgpu.display.as_html import as_html
+from ortwgpu.display.as_text import as_text
+from ortwgpu.display.blocks import Block, Muted, Paragraph
+
+
+class LiveView(ipywidgets.VBox):
+    """A column of widgets. Call `set_still` whenever what they show changes."""
+
+    def __init__(self, children: Sequence[ipywidgets.Widget]) -> None:
+        self._still_name = f"ortwgpu-still-{uuid.uuid4().hex}"
+        self._still: Sequence[Block] = ()
+        self._is_shown = False
+        hider = ipywidgets.HTML(f"<style>.{self._still_name}{{display:none}}</style>", layout={"display": "none"})
+        super().__init__([*children, hider])
+
+    def set_still(self, blocks: Sequence[Block]) -> None:
+        self._still = blocks
+        if self._is_shown:
+            update_display(self.still_bundle(), raw=True, display_id=self._still_name)
+
+    def still_bundle(self) -> dict[str, str]:
+        blocks = [Paragraph(Muted("A still picture of a widget. Run the cell to use its controls.")), *self._still]
+        return {"text/html": f'<div class="{self._still_name}">{as_html(blocks)}</div>', "text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return as_text(self._still)
+
+    def _ipython_display_(self) -> None:
+        display({**self._repr_mimebundle_(), "text/plain": f"{type(self).__name__} widget"}, raw=True)
+        display(self.still_bundle(), raw=True, display_id=self._still_name)
+        self._is_shown = True
+
+
+def show(panel: ipywidgets.HTML, blocks: Sequence[Block]) -> None:
+    panel.value = as_html(blocks, inline_svg=True)
