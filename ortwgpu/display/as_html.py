@@ -135,7 +135,8 @@ class _Writer:
             scale = min(1.0, max(SMALLEST_SCALE, min(picture.most_height / svg.height, COLUMN_WIDTH / svg.width)))
             if svg.height * scale > picture.most_height + 1:
                 caption = [Strong("↕ Scroll for the rest. "), *spans(caption)]
-        drawing = Markup(svg.markup) if self.inline_svg else self.tags.image(encoded, picture.description)
+        is_inline = self.inline_svg and svg.has_tooltips
+        drawing = Markup(svg.markup) if is_inline else self.tags.image(encoded, picture.description)
         widths = svg.width * scale, svg.width * SMALLEST_SCALE**2
         return self.tags.picture(drawing, *widths, picture.most_height, self._inline(caption))
 

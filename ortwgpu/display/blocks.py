@@ -91,6 +91,8 @@ class Svg:
     markup: str
     width: float
     height: float
+    has_tooltips: bool = False
+    """If so, it is put straight into the page where that is allowed, instead of into an <img>."""
 
 
 @dataclass(frozen=True)

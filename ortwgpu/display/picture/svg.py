@@ -26,7 +26,7 @@ def draw(diagram: Diagram) -> Svg:
         boxes=zip(diagram.boxes, layout.centres),
         font={"title": TITLE_SIZE, "small": SMALL_SIZE, "line": LINE_HEIGHT},
     )
-    return Svg(str(markup), layout.width, layout.height)
+    return Svg(str(markup), layout.width, layout.height, has_tooltips=True)
 
 
 def _path(points: list[Point]) -> str:
