@@ -39,7 +39,7 @@ def assignment_table(assignments: Sequence[Assignment]) -> list[Block]:
         return [Paragraph(Muted("No nodes."))]
     groups = grouped(assignments, lambda row: (row.op_type, row.provider, row.cause, pattern(row.reason)))
     groups.sort(key=lambda group: (not group[0].is_fallback, group[0].cause == "shape arithmetic"))
-    rows = [
+    rows: list[list[Inline]] = [
         [
             str(len(group)),
             Strong(group[0].op_type),
@@ -94,7 +94,7 @@ def _size(row: Copy | Transfer) -> str:
 def transfer_table(transfers: Sequence[Transfer]) -> list[Block]:
     if not transfers:
         return [Paragraph(Muted("No transfers: inputs and outputs stay on the host."))]
-    rows = [
+    rows: list[list[Inline]] = [
         [
             group[0].direction,
             provider_badge(group[0].provider),

@@ -85,7 +85,10 @@ def folded_details(summary: Summary, choices: Sequence[KernelChoice]) -> list[Bl
         section("Assignments", counted(len(summary.assignments), "node"), view(summary.assignments)),
         section("Copy nodes", copy_count(len(copies)) + traffic(copies), view(copies), in_text=bool(copies)),
         section(
-            "Input and output transfers", counted(len(transfers), "value") + traffic(transfers), view(transfers), bool(transfers)
+            "Input and output transfers",
+            counted(len(transfers), "value") + traffic(transfers),
+            view(transfers),
+            bool(transfers),
         ),
     ]
     if choices:

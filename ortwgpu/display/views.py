@@ -82,7 +82,7 @@ def _brief(value: Any) -> str:
         case bool() | np.bool_():
             return "yes" if value else "no"
         case float() | np.floating():
-            return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
+            return f"{value:,.0f}" if 1e3 <= abs(float(value)) < 1e7 else f"{value:.4g}"
         case np.ndarray():
             return tensor_text(value.dtype.name, value.shape)
         case Table():

@@ -44,7 +44,7 @@ def _adapter(adapter: Adapter) -> list[Block]:
         "Driver": adapter.driver,
         "Features": ", ".join(sorted(adapter.features)) or "none",
     }
-    limits = [[Name(name), _limit(name, value)] for name, value in adapter.limits.items()]
+    limits: list[list[Inline]] = [[Name(name), _limit(name, value)] for name, value in adapter.limits.items()]
     return [
         Title("WebGPU adapter"),
         Facts({label: value for label, value in facts.items() if value}),
@@ -118,7 +118,7 @@ def kernel_table(choices: Sequence[KernelChoice]) -> list[Block]:
         return [Paragraph(Muted(f"No kernels yet. {_NOT_RUN_YET}"))]
     groups = grouped(choices, lambda choice: (choice.key, choice.grid, choice.split_k, pattern(choice.reason)))
     groups.sort(key=lambda group: group[0].split_k is None)
-    rows = [
+    rows: list[list[Inline]] = [
         [
             str(len(group)),
             [Strong(group[0].kernel), LineBreak(", "), Muted(f"grid {shape_text(group[0].grid)}")],

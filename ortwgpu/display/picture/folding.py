@@ -19,6 +19,7 @@ from ortwgpu.display.picture.wiring import Wiring
 
 ALWAYS_UNFOLDED = 14
 MOST_BOXES = 60
+LARGEST_MODULE = 12
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,18 @@ def _forced_cuts(
 
 def _split(wiring: Wiring, positions: list[int], cuts: set[int], boxes: int) -> list[tuple[int, ...]]:
     """Until there are enough groups, cut the largest where its nodes are most loosely tied."""
+    if len(positions) <= boxes:
+        return [(position,) for position in positions]
     ties = wiring.ties(positions)
-    while len(cuts) <= min(boxes, len(positions)):
-        start, stop = max(itertools.pairwise(sorted(cuts)), key=lambda ends: ends[1] - ends[0])
+    while len(cuts) <= boxes:
+        divisible = [(a, b) for a, b in itertools.pairwise(sorted(cuts)) if not _is_module(wiring, positions[a:b])]
+        if not divisible:
+            break
+        start, stop = max(divisible, key=lambda ends: ends[1] - ends[0])
         cuts.add(min(range(start + 1, stop), key=lambda cut: (ties[cut], abs(2 * cut - start - stop))))
     return [tuple(positions[start:stop]) for start, stop in itertools.pairwise(sorted(cuts))]
+
+
+def _is_module(wiring: Wiring, group: Sequence[int]) -> bool:
+    """A few nodes of one scope, such as a LayerNorm spelt out, read better as one box than in pieces."""
+    return len(group) <= LARGEST_MODULE and len({wiring.scopes[position] for position in group}) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -30,8 +31,9 @@ def find_repeats(wiring: Wiring, positions: Sequence[int], kinds: Sequence[Hasha
     worthwhile = max(FEWEST_NODES_SAVED, SMALLEST_SHARE_SAVED * len(positions))
     is_free = np.ones(len(positions), bool)
     repeats: list[Repeat] = []
-    stretches = sorted(_periodic_stretches(codes), key=lambda each: (-_saving(*each), each[2]))
-    for start, stop, period in stretches:
+    stretches = sorted(_periodic_stretches(codes), key=_promise)
+    while stretches and len(repeats) < MOST_REPEATS:
+        start, stop, period = stretches.pop()
         free_start, free_stop = max(_true_runs(is_free[start:stop]), key=lambda run: run[1] - run[0], default=(0, 0))
         start, stop = start + free_start, start + free_stop
         if _saving(start, stop, period) < worthwhile:
@@ -39,13 +41,19 @@ def find_repeats(wiring: Wiring, positions: Sequence[int], kinds: Sequence[Hasha
         count, slack = divmod(stop - start, period)
         # Layers could begin anywhere in the slack. Their natural border is the loosest one.
         first = min(range(start, start + slack + 1), key=lambda each: ties[each + period])
-        layers = _wired_alike(wiring, [positions[first + n * period :][:period] for n in range(count)])
+        starts = range(first, first + count * period, period)
+        layers = _wired_alike(wiring, [positions[each : each + period] for each in starts])
         if (len(layers) - 1) * period >= worthwhile:
             repeats.append(Repeat(layers))
             is_free[first : first + len(layers) * period] = False
-        if len(repeats) == MOST_REPEATS:
-            break
+            # The rest of the stretch may be a repeat that is wired another way.
+            bisect.insort(stretches, (first + len(layers) * period, stop, period), key=_promise)
     return repeats
+
+
+def _promise(stretch: tuple[int, int, int]) -> tuple[int, int]:
+    start, stop, period = stretch
+    return _saving(start, stop, period), -period
 
 
 def _saving(start: int, stop: int, period: int) -> int:
@@ -53,10 +61,13 @@ def _saving(start: int, stop: int, period: int) -> int:
 
 
 def _periodic_stretches(codes: np.ndarray) -> Iterator[tuple[int, int, int]]:
-    """Each (start, stop, period) in which every node is like the one `period` places on."""
+    """Each (start, stop, period) in which every node is like the one `period` places on, at its shortest period."""
+    seen = set()
     for period in range(1, min(len(codes) // 2, LONGEST_LAYER) + 1):
         for start, stop in _true_runs(codes[:-period] == codes[period:], max(period, FEWEST_NODES_SAVED)):
-            yield start, stop + period, period
+            if (start, stop + period) not in seen:
+                seen.add((start, stop + period))
+                yield start, stop + period, period
 
 
 def _true_runs(flags: np.ndarray, shortest: int = 1) -> list[list[int]]:

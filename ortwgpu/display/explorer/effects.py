@@ -1,0 +1,52 @@
+"""What one change of settings did, in a line: "copies 3 → 5, 1 fusion lost"."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ortwgpu.display.webgpu_views import split_k_line
+from ortwgpu.display.wording import counted, provider_label
+from ortwgpu.records import CaptureStatus
+from ortwgpu.session import InferenceSession
+
+
+def effects(before: InferenceSession, after: InferenceSession) -> list[str]:
+    old_places, new_places = _places(before), _places(after)
+    moves = Counter(provider for node, provider in new_places.items() if old_places.get(node, provider) != provider)
+    phrases = [f"{counted(count, 'node')} moved to {provider_label(provider)}" for provider, count in moves.items()]
+
+    old, new = _figures(before), _figures(after)
+    phrases += [f"{name} {old[name]} → {new[name]}" for name in new if name in old and old[name] != new[name]]
+
+    if gained := _fusion_count(after) - _fusion_count(before):
+        phrases.append(f"{counted(abs(gained), 'fusion')} {'gained' if gained > 0 else 'lost'}")
+    return phrases
+
+
+def _places(session: InferenceSession) -> dict[str, str]:
+    """Where each of the model's own nodes runs, alone or as part of another."""
+    return {source: row.provider for row in session.assignments for source in row.sources}
+
+
+def _fusion_count(session: InferenceSession) -> int:
+    return sum(row.cause == "fused" for row in session.assignments)
+
+
+def _figures(session: InferenceSession) -> dict[str, object]:
+    figures: dict[str, object] = {
+        "copies": len(session.copies),
+        "running nodes": len(session.assignments),
+        "transposes": sum(row.op_type == "Transpose" for row in session.assignments),
+        "capture": _capture_state(session.capture),
+    }
+    if choices := session.kernel_choices:
+        figures["dispatches"] = len(choices)
+        if split_k := split_k_line(choices):
+            figures["Split-K"] = split_k
+    return figures
+
+
+def _capture_state(capture: CaptureStatus) -> str:
+    if capture.provider is None or not capture.enabled:
+        return "off"
+    return "blocked" if capture.blockers else "on"
