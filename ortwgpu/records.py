@@ -198,6 +198,14 @@ class KernelChoice:
 
 
 @dataclass(frozen=True)
+class ProviderReport:
+    adapter: Adapter | None = None
+    shaders: tuple[Shader, ...] = ()
+    kernel_choices: tuple[KernelChoice, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Summary:
     """All that a session's first view shows. Making it runs nothing."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from ortwgpu.errors import Unimplemented
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers.registry import Kernel, KernelRegistry, Refusal
 from ortwgpu.providers.trace import Trace
+from ortwgpu.records import ProviderReport
 
 HOST = "host"
 CPU = "CPUExecutionProvider"
@@ -33,12 +34,18 @@ class ExecutionProvider:
     kernels: KernelRegistry
     memory: str = HOST
     """Where its kernels keep their values. Providers that name the same memory share values without copies."""
+    is_asynchronous: bool = False
+    """Whether calling a kernel only queues its work, so that the time of the call is not that of the kernel."""
+    forced_cpu_nodes: Collection[str] = ()
+    """Names of the model's nodes that the user keeps off this provider. No pass merges or fuses them."""
 
     def attach(self, options: SessionOptions) -> ExecutionProvider:
         """The provider that a new session uses. One that keeps state for each session returns a new object."""
         return self
 
     def claim(self, node: ir.Node) -> Kernel | Refusal:
+        if node.name in self.forced_cpu_nodes:
+            return Refusal("forced", "the user forced it off with forceCpuNodeNames", "Take its name off that list.")
         return self.kernels.find(node)
 
     def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
@@ -72,3 +79,7 @@ class ExecutionProvider:
 
     def get_options(self) -> dict[str, str]:
         return {}
+
+    def report(self) -> ProviderReport:
+        """What the session's views show about this provider."""
+        return ProviderReport()

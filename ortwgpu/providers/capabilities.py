@@ -49,6 +49,8 @@ class Fusion:
     inputs: Sequence[ir.Value] | None = None
     """What `function` receives. By default, the values that the nodes read from outside, in order of first use."""
     host_inputs: Sequence[int] = ()
+    name: str | None = None
+    """The fused node's name; by default that of its first node."""
     detail: Any = None
     """Kept in the fused node's `meta["detail"]`, for later fusions to build on."""
 

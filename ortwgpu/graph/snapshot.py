@@ -1,0 +1,95 @@
+"""Turns a graph into the plain records that tables and pictures are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from ortwgpu.displayable import Table
+from ortwgpu.graph.copies import FROM_HOST, is_copy
+from ortwgpu.graph.labels import Label, label_of
+from ortwgpu.graph.nodes import (
+    all_graphs,
+    all_nodes,
+    dims_of,
+    is_placed,
+    name_of,
+    own_values,
+    placement_of,
+    present,
+    readers_of,
+    size_of,
+    sources_of,
+    subgraphs,
+)
+from ortwgpu.providers.registry import type_name
+from ortwgpu.records import Assignment, Copy, NodeView, Stage, ValueView
+
+
+def dtype_name(value: ir.Value) -> str | None:
+    return type_name(value.type.dtype) if isinstance(value.type, ir.TensorType) and value.type.dtype else None
+
+
+def nbytes_of(value: ir.Value) -> int | None:
+    size = size_of(value)
+    if size is None or dtype_name(value) in (None, "string") or value.dtype is None:
+        return None
+    return int(size * value.dtype.itemsize)
+
+
+def all_values(graph: ir.Graph) -> list[ir.Value]:
+    return [value for each in all_graphs(graph) for value in own_values(each)]
+
+
+def view_values(values: Iterable[ir.Value]) -> dict[str, ValueView]:
+    views = (ValueView(name_of(v), dtype_name(v), dims_of(v), v.const_value is not None) for v in values)
+    return {view.name: view for view in views}
+
+
+def snapshot(graph: ir.Graph, name: str, description: str) -> Stage:
+    inputs = tuple(name_of(value) for value in graph.inputs if value.const_value is None)
+    nodes, values = tuple(_view_nodes(graph, None)), view_values(all_values(graph))
+    return Stage(name, description, nodes, values, inputs, tuple(map(name_of, graph.outputs)))
+
+
+def _view_nodes(graph: ir.Graph, parent: str | None) -> Iterator[NodeView]:
+    for node in graph:
+        provider, reason = (placement_of(node).provider, placement_of(node).reason) if is_placed(node) else (None, "")
+        inputs, outputs = tuple(map(name_of, node.inputs)), tuple(map(name_of, node.outputs))
+        sources = sources_of(node)
+        yield NodeView(name_of(node), node.op_type, inputs, outputs, node.domain, provider, reason, sources, parent)
+        for subgraph in subgraphs(node):
+            yield from _view_nodes(subgraph, node.name)
+
+
+def assignments(graph: ir.Graph) -> Table[Assignment]:
+    placed = ((node, placement_of(node)) for node in all_nodes(graph) if not is_copy(node))
+    rows = (Assignment(name_of(n), n.op_type, p.provider, p.reason, sources_of(n), p.cause) for n, p in placed)
+    return Table(rows, Assignment)
+
+
+def copies(graph: ir.Graph, is_captured: bool) -> Table[Copy]:
+    return Table((_copy_row(node, is_captured) for node in all_nodes(graph) if is_copy(node)), Copy)
+
+
+def _copy_row(node: ir.Node, is_captured: bool) -> Copy:
+    source, target = present(node.inputs)[0], node.outputs[0]
+    producer = source.producer()
+    if producer is not None and is_copy(producer):
+        producer = present(producer.inputs)[0].producer()
+    readers = [final for r in readers_of(target) for final in (readers_of(r.outputs[0]) if is_copy(r) else [r])]
+    return Copy(
+        node=name_of(node),
+        op_type=node.op_type,
+        value=name_of(source if node.op_type == FROM_HOST else target),
+        reason=placement_of(node).reason,
+        caused_by=node.meta["caused_by"],
+        producer=producer and producer.name,
+        consumers=tuple(map(name_of, readers)),
+        provider=placement_of(node).provider,
+        dtype=dtype_name(source),
+        shape=dims_of(source),
+        nbytes=nbytes_of(source),
+        every_run=not is_captured or label_of(source) == Label.DYNAMIC,
+    )

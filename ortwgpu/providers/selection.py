@@ -1,0 +1,122 @@
+"""From the `providers` argument of a session to provider objects in priority order."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ortwgpu.errors import EPFail, InvalidArgument, did_you_mean
+from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
+from ortwgpu.providers.base import CPU, ExecutionProvider
+from ortwgpu.providers.cpu import CPUExecutionProvider
+
+WEBGPU = "WebGpuExecutionProvider"
+_BUILT_IN = (WEBGPU, CPU)
+_ONLY_IN_ORT = frozenset(
+    f"{name}ExecutionProvider"
+    for name in """ACL ArmNN Azure CANN CUDA CoreML Dml Dnnl Js MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN ROCM Rknpu SNPE
+    Tensorrt Tvm VSINPU VitisAI WebNN Xnnpack""".split()
+)
+_CONFIG_PREFIX = "ep.webgpuexecutionprovider."
+
+
+def get_available_providers() -> list[str]:
+    """The built-in providers that work on this machine, in default priority order."""
+    from ortwgpu.providers.webgpu import list_adapters
+
+    return [WEBGPU, CPU] if list_adapters() else [CPU]
+
+
+def get_all_providers() -> list[str]:
+    return list(_BUILT_IN)
+
+
+def get_device() -> str:
+    return "GPU" if WEBGPU in get_available_providers() else "CPU"
+
+
+def provider_with_memory(device_type: str) -> ExecutionProvider:
+    from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+
+    if device_type != "webgpu":
+        raise InvalidArgument(f"There is no device {device_type!r}. {did_you_mean(device_type, ['cpu', 'webgpu'])}")
+    return WebGpuExecutionProvider().attach(SessionOptions())
+
+
+def select_providers(requested: Any, provider_options: Any, options: SessionOptions) -> list[ExecutionProvider]:
+    """The providers of one session. The CPU comes last unless it is listed earlier."""
+    wishes = _wishes(requested, provider_options)
+    names = [wish.name if isinstance(wish, ExecutionProvider) else wish for wish, _ in wishes]
+    if CPU in names and options.is_set(DISABLE_CPU_FALLBACK):
+        raise InvalidArgument(f"{DISABLE_CPU_FALLBACK} is set, so {CPU} cannot be among the providers.")
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise InvalidArgument(f"The provider {repeated!r} is listed twice.")
+    may_do_without = not options.is_set(DISABLE_CPU_FALLBACK) and len(wishes) != 1
+    providers = []
+    for wish, wish_options in wishes or [(WEBGPU, {})]:
+        if wish in _ONLY_IN_ORT:
+            warnings.warn(f"{wish} is one of ONNX Runtime's providers that ortwgpu lacks; it is skipped.", stacklevel=3)
+            continue
+        provider = wish if isinstance(wish, ExecutionProvider) else _built_in(wish, wish_options, options)
+        if provider.name == WEBGPU and not _has_adapter(may_do_without):
+            continue
+        providers.append(provider.attach(options))
+    return providers if CPU in names else [*providers, CPUExecutionProvider().attach(options)]
+
+
+def _wishes(requested: Any, provider_options: Any) -> list[tuple[Any, Mapping[str, Any]]]:
+    if isinstance(requested, str | ExecutionProvider):
+        requested = [requested]
+    if not isinstance(requested or [], Sequence):
+        raise InvalidArgument(f"`providers` is a list, not {type(requested).__name__}.")
+    entries = list(requested or [])
+    if provider_options is not None and (
+        not isinstance(provider_options, Sequence) or len(provider_options) != len(entries)
+    ):
+        raise InvalidArgument("`provider_options` must be a list with one dict for each provider.")
+    wishes = []
+    for entry, extra in zip(entries, provider_options or [{}] * len(entries)):
+        wish, own = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, {})
+        if not isinstance(wish, str | ExecutionProvider) or not all(isinstance(o or {}, Mapping) for o in (own, extra)):
+            raise InvalidArgument(
+                f"A provider is a name, a (name, options) pair or an ExecutionProvider object, not {entry!r}."
+            )
+        if isinstance(wish, ExecutionProvider):
+            if not all(hasattr(wish, member) for member in ("name", "kernels")):
+                raise InvalidArgument(f"The provider class {type(wish).__name__} must set `name` and `kernels`.")
+            if own or extra:
+                raise InvalidArgument(f"Give {wish.name}'s options to its constructor, not beside the object.")
+        wishes.append((wish, {**(own or {}), **(extra or {})}))
+    return wishes
+
+
+def _built_in(name: str, provider_options: Mapping[str, Any], options: SessionOptions) -> ExecutionProvider:
+    if name == CPU:
+        for key in provider_options.keys() - {"arena_extend_strategy", "use_arena"}:
+            raise InvalidArgument(f"{CPU} has no option {key!r}; it takes none.")
+        return CPUExecutionProvider()
+    if name != WEBGPU:
+        raise InvalidArgument(f"There is no provider {name!r}. {did_you_mean(name, _BUILT_IN)}")
+    from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+
+    entries = options.config_entries.items()
+    from_config = {key.removeprefix(_CONFIG_PREFIX): text for key, text in entries if key.startswith(_CONFIG_PREFIX)}
+    return WebGpuExecutionProvider(from_config | dict(provider_options))
+
+
+def _has_adapter(may_do_without: bool) -> bool:
+    from ortwgpu.providers.webgpu import NO_ADAPTER_HELP, list_adapters
+
+    if list_adapters():
+        return True
+    if not may_do_without:
+        raise EPFail(f"{WEBGPU} was asked for alone, but there is no WebGPU adapter. {NO_ADAPTER_HELP}")
+    _warn_once(f"There is no WebGPU adapter, so models run on the CPU. {NO_ADAPTER_HELP}")
+    return False
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=5)

@@ -1,0 +1,337 @@
+"""`InferenceSession`: ONNX Runtime's surface, plus the record of every decision."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import importlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from ortwgpu.displayable import Displayable, Table
+from ortwgpu.errors import InvalidArgument
+from ortwgpu.feeds import seeded_feeds
+from ortwgpu.graph import saved, snapshot
+from ortwgpu.graph.pipeline import PreparedModel, prepare_model
+from ortwgpu.graph.signature import NodeArg
+from ortwgpu.graph.source import read_model
+from ortwgpu.options import FAIL_ON_SUBOPTIMAL, RunOptions, SessionOptions
+from ortwgpu.providers import Compatibility, ExecutionProvider
+from ortwgpu.providers.capabilities import CAPABILITIES
+from ortwgpu.providers.selection import select_providers
+from ortwgpu.providers.trace import Trace
+from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, KernelChoice, Shader, Stages, Summary, Transfer
+from ortwgpu.runtime import chrome_trace, tuning
+from ortwgpu.runtime.executor import DeviceFeed, Executor
+from ortwgpu.runtime.plan import Place, RunState
+from ortwgpu.runtime.values import IOBinding, OrtValue, provider_for_device, zeros
+
+Feeds = Mapping[str, Any]
+_DEFAULT_RUN_OPTIONS = RunOptions()
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Build:
+    """All that changes together when the providers do."""
+
+    providers: list[ExecutionProvider]
+    prepared: PreparedModel
+    executor: Executor
+    compatibility: dict[str, Compatibility]
+    trusts_dimension_names: bool
+
+
+class InferenceSession(Displayable):
+    """A model, split between execution providers and ready to run.
+
+    The model is a path, bytes or an `onnx.ModelProto`. A provider is a name, a `(name, options)` pair or an
+    `ExecutionProvider`; the default is WebGPU, then the CPU.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        enable_fallback: bool = True,
+    ) -> None:
+        """`enable_fallback` is accepted for ONNX Runtime's sake: a failed run is never repeated on other providers."""
+        self._began_ns = time.perf_counter_ns()
+        if not isinstance(sess_options, SessionOptions | None):
+            raise InvalidArgument(f"sess_options must be ortwgpu.SessionOptions, not {type(sess_options).__name__}.")
+        self._options = copy.deepcopy(sess_options or SessionOptions())
+        self._source = read_model(path_or_bytes)
+        self.set_providers(providers, provider_options)
+        self._profile: list[dict[str, Any]] | None = None
+        if self._options.enable_profiling:
+            elapsed_us = (time.perf_counter_ns() - self._began_ns) / 1e3
+            self._profile = [chrome_trace.session_entry("session_initialization", 0, elapsed_us)]
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Partition the model again. If that fails, the session stays as it was."""
+        selected = select_providers(providers, provider_options, self._options)
+        metadata = saved.metadata_of(self._source.skeleton)
+        compatibility = saved.check_compatibility(metadata, selected, self._options.is_set(FAIL_ON_SUBOPTIMAL))
+        if "tuning_results" in metadata:
+            tuning.set_embedded_results(selected, metadata["tuning_results"])
+        self._build = self._prepare(selected, compatibility, self._options, trust_dimension_names=True)
+        self._requested = copy.copy(providers), copy.copy(provider_options)
+
+    def _prepare(
+        self,
+        providers: list[ExecutionProvider],
+        compatibility: dict[str, Compatibility],
+        options: SessionOptions,
+        trust_dimension_names: bool,
+    ) -> _Build:
+        prepared = prepare_model(self._source, options, providers, trust_dimension_names=trust_dimension_names)
+        executor = Executor(prepared.model.graph, providers)
+        return _Build(providers, prepared, executor, compatibility, trust_dimension_names)
+
+    def variant(self, providers: Sequence[Any] | None = None, **options: Any) -> InferenceSession:
+        """A new session on the same model and weights, with other providers or other `SessionOptions` fields."""
+        changed = dataclasses.replace(self._options, optimized_model_filepath="", enable_profiling=False)
+        for name, value in options.items():
+            setattr(changed, name, value)
+        return InferenceSession(self._source, changed, *(self._requested if providers is None else (providers, None)))
+
+    # Running
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """The named outputs as numpy arrays; all of them, in order, for None."""
+        return self._run(output_names, input_feed, run_options, None)
+
+    def run_traced(self, feeds: Feeds, trace: Trace, run_options: RunOptions | None = None) -> list[Any]:
+        """Run, and record in `trace` what happened."""
+        return self._run(None, feeds, run_options, trace)
+
+    def run_with_ort_values(
+        self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
+    ) -> list[OrtValue]:
+        return [OrtValue(result) for result in self.run(output_names, input_feed, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self.providers)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        places = iobinding.output_places
+        if not places:
+            raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
+        results = self._run(list(places), iobinding.inputs, run_options, None, places)
+        iobinding.deliver([OrtValue(result, place) for result, place in zip(results, places.values())])
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str = "cpu"
+    ) -> OrtValue:
+        return OrtValue.on(provider_for_device(device_type, self.providers), zeros(shape, element_type))
+
+    def release_captured_graph(self, graph_id: int = 0) -> None:
+        """Drop all tapes. They are kept by input shapes, so `graph_id` does not matter."""
+        self._build.executor.release_tapes()
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Feeds,
+        run_options: RunOptions | None,
+        trace: Trace | None,
+        places: Mapping[str, Place] | None = None,
+    ) -> list[Any]:
+        build = self._build
+        signature = build.prepared.signature
+        fetches = [(position, (places or {}).get(name)) for position, name in signature.find_outputs(output_names)]
+        checked = signature.check(_unwrap(feeds))
+        if build.trusts_dimension_names and not signature.names_agree(checked):
+            options = dataclasses.replace(self._options, optimized_model_filepath="")
+            build = self._build = self._prepare(build.providers, build.compatibility, options, False)
+        if not isinstance(run_options, RunOptions | None):
+            raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
+        profile = self._profile
+        if profile is not None:
+            trace = trace or Trace()
+        results = build.executor.run(checked, fetches, RunState(run_options or _DEFAULT_RUN_OPTIONS, trace))
+        if profile is not None and trace is not None:
+            offset_us = (trace.began_ns - self._began_ns) / 1e3
+            profile.append(chrome_trace.session_entry("model_run", offset_us, trace.now_us()))
+            profile += chrome_trace.event_entries(trace.events, offset_us)
+        return results
+
+    def end_profiling(self) -> str:
+        """Write the runs so far as a Chrome trace, and return the file's name. Needs `enable_profiling`."""
+        if self._profile is None:
+            return ""
+        now = time.time()
+        stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S', time.localtime(now))}_{int(now % 1 * 1e6):06d}"
+        path = chrome_trace.write_trace(f"{self._options.profile_file_prefix}_{stamp}.json", self._profile)
+        self._profile = None
+        return str(path)
+
+    def get_tuning_results(self) -> list[dict[str, Any]]:
+        return tuning.get_tuning_results(self.providers)
+
+    def set_tuning_results(self, results: Any, *, error_on_invalid: bool = False) -> None:
+        """`results` are as `get_tuning_results` gives them, their JSON text, or the path of a JSON file."""
+        tuning.set_tuning_results(self.providers, results, error_on_invalid)
+        self.release_captured_graph()
+
+    def disable_fallback(self) -> None:
+        """For ONNX Runtime's sake: a failed run is never repeated on other providers."""
+
+    # What the model is
+
+    def get_inputs(self) -> list[NodeArg]:
+        return copy.deepcopy(list(self._build.prepared.signature.inputs.values()))
+
+    def get_outputs(self) -> list[NodeArg]:
+        return copy.deepcopy(self._build.prepared.signature.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return copy.deepcopy(list(self._build.prepared.signature.overridable.values()))
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._source.skeleton
+        texts = model.producer_name, model.graph.name, model.graph.doc_string, model.domain, model.doc_string
+        return ModelMetadata(*texts, model.model_version, saved.metadata_of(model))
+
+    def get_providers(self) -> list[str]:
+        return [provider.name for provider in self.providers]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider.name: provider.get_options() for provider in self.providers}
+
+    def get_session_options(self) -> SessionOptions:
+        return copy.deepcopy(self._options)
+
+    def example_feeds(self, seed: int = 0) -> dict[str, Any]:
+        """Seeded inputs that fit the model's signature."""
+        return seeded_feeds(self.get_inputs(), seed)
+
+    @property
+    def model_path(self) -> Path | None:
+        return self._source.path
+
+    # What was decided
+
+    @property
+    def providers(self) -> list[ExecutionProvider]:
+        return list(self._build.providers)
+
+    @property
+    def running_model(self) -> ir.Model:
+        """The graph that runs, copy nodes included. It is for reading only."""
+        return self._build.prepared.model
+
+    @property
+    def assignments(self) -> Table[Assignment]:
+        return snapshot.assignments(self.running_model.graph)
+
+    @property
+    def copies(self) -> Table[Copy]:
+        replayer = self._build.executor.replayer
+        return snapshot.copies(self.running_model.graph, replayer is not None and replayer.is_active)
+
+    @property
+    def transfers(self) -> Table[Transfer]:
+        return self._build.executor.transfers()
+
+    @property
+    def stages(self) -> Stages:
+        return self._build.prepared.stages
+
+    @property
+    def capture(self) -> CaptureStatus:
+        return self._build.executor.capture_status()
+
+    @property
+    def compatibility(self) -> dict[str, Compatibility]:
+        """How well this model, if it was saved by `optimized_model_filepath`, suits each provider."""
+        return dict(self._build.compatibility)
+
+    @property
+    def adapter(self) -> Adapter | None:
+        return next((adapter for provider in self.providers if (adapter := provider.report().adapter)), None)
+
+    @property
+    def shaders(self) -> Table[Shader]:
+        return Table((shader for provider in self.providers for shader in provider.report().shaders), Shader)
+
+    @property
+    def kernel_choices(self) -> Table[KernelChoice]:
+        """Which kernel each node chose in the latest run, and why. Empty before the first run."""
+        return Table((row for provider in self.providers for row in provider.report().kernel_choices), KernelChoice)
+
+    @property
+    def summary(self) -> Summary:
+        notes = [note for provider in self.providers for note in provider.report().notes]
+        notes += [
+            f"This saved model's compatibility with {name}: {status.name}."
+            for name, status in self.compatibility.items()
+            if status != Compatibility.EP_NOT_APPLICABLE
+        ]
+        return Summary(
+            model_name=self._source.name,
+            providers=tuple(self.get_providers()),
+            capabilities={
+                provider.name: tuple(
+                    name for name, kind in CAPABILITIES.items() if provider.capability(kind) is not None
+                )
+                for provider in self.providers
+            },
+            adapter=self.adapter,
+            assignments=self.assignments,
+            copies=self.copies,
+            transfers=self.transfers,
+            stages=self.stages,
+            deterministic=self._options.use_deterministic_compute,
+            capture=self.capture,
+            notes=tuple(notes),
+        )
+
+    def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:
+        """A picture of the graph that runs, of one folded region, or of the nodes around one."""
+        return self.stages[-1].graph(region, around=around, radius=radius)
+
+    # The analyses build on the session, so they are imported when they are called.
+
+    def profile(self, feeds: Feeds | None = None, **settings: Any) -> Any:
+        """Where the time goes: see `ortwgpu.analysis.profile`."""
+        return importlib.import_module("ortwgpu.analysis.profile").profile(self, feeds, **settings)
+
+    def inspect(self, feeds: Feeds | None = None) -> Any:
+        """Every intermediate value of one run: see `ortwgpu.analysis.inspect`."""
+        return importlib.import_module("ortwgpu.analysis.inspect").inspect(self, feeds)
+
+
+def _unwrap(feeds: Feeds) -> Feeds:
+    if not isinstance(feeds, Mapping):
+        raise InvalidArgument(f"Feeds are a dict from input name to array, not {type(feeds).__name__}.")
+    unwrapped = dict(feeds)
+    for name, feed in feeds.items():
+        if isinstance(feed, OrtValue):
+            place = feed.provider
+            unwrapped[name] = (
+                DeviceFeed(feed.content, place, tuple(feed.shape()), feed.dtype()) if place else feed.content
+            )
+    return unwrapped
