@@ -130,15 +130,17 @@ class _Writer:
         encoded = base64.b64encode(svg.markup.encode()).decode()
         if len(encoded) > self.bytes_left:
             return self._omitted("One picture")
-        scale, caption = 1.0, picture.caption
+        scale, caption, window = 1.0, picture.caption, None
         if picture.most_height:
             scale = min(1.0, max(SMALLEST_SCALE, min(picture.most_height / svg.height, COLUMN_WIDTH / svg.width)))
-            if svg.height * scale > picture.most_height + 1:
+            # Scrolling for the last box or two would be a nuisance.
+            if svg.height * scale > 1.25 * picture.most_height:
+                window = picture.most_height
                 caption = [Strong("↕ Scroll for the rest. "), *spans(caption)]
         is_inline = self.inline_svg and svg.has_tooltips
         drawing = Markup(svg.markup) if is_inline else self.tags.image(encoded, picture.description)
         widths = svg.width * scale, svg.width * SMALLEST_SCALE**2
-        return self.tags.picture(drawing, *widths, picture.most_height, self._inline(caption))
+        return self.tags.picture(drawing, *widths, window, picture.most_height is not None, self._inline(caption))
 
     def _omitted(self, what: str) -> Markup:
         return self.tags.paragraph(self.tags.span("Muted", f"{what} not shown. {_SEE_ALL}", None))

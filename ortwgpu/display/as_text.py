@@ -6,7 +6,21 @@ import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from ortwgpu.display.blocks import Block, Code, Columns, Details, Facts, Grid, Inline, Note, Paragraph, Title, spans
+from ortwgpu.display.blocks import (
+    Badge,
+    Block,
+    Code,
+    Columns,
+    Details,
+    Facts,
+    Grid,
+    Inline,
+    Note,
+    Paragraph,
+    Span,
+    Title,
+    spans,
+)
 from ortwgpu.display.wording import counted, printable
 
 WIDTH = 120
@@ -19,7 +33,13 @@ def as_text(blocks: Sequence[Block]) -> str:
 
 
 def plain(content: Inline) -> str:
-    return printable("".join(span if isinstance(span, str) else span.text for span in spans(content)))
+    return printable("".join(map(_span_text, spans(content))))
+
+
+def _span_text(span: Span) -> str:
+    if isinstance(span, Badge):
+        return f"[{span.text}]"
+    return span if isinstance(span, str) else span.text
 
 
 def _all_lines(blocks: Sequence[Block], width: int) -> Iterator[str]:

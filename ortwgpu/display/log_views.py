@@ -17,8 +17,9 @@ from ortwgpu.display.wording import copy_count, counted
 
 @view.register
 def _ort_log(log: OrtLog) -> list[Block]:
+    counts = [*provider_counts(log.node_counts, ", "), Muted(" (copy nodes included)" if log.copies else "")]
     headlines: list[Block] = [
-        Facts({"Providers": provider_counts(log.node_counts, ", "), "Copies": copy_summary(log.copies)}),
+        Facts({"Providers": counts, "Copies": copy_summary(log.copies)}),
         *fallback_costs(log.assignments, log.copies),
         *(Note(note, palette.GREY) for note in log.notes),
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ortwgpu.display.blocks import Block, Details, Facts, Grid, Inline, Muted, Paragraph, Strong, Title
@@ -21,11 +22,12 @@ def changes(stage: Stage) -> dict[str, str]:
     for node in (node for node in stage.nodes if node.name in marked):
         old = before.get(node.name)
         if old and (old.op_type, old.domain) == (node.op_type, node.domain):
-            placed.append(f"on {provider_label(node.provider)}")
+            placed.append(provider_label(node.provider))
         else:
             new.append(node.op_type)
     removed = [before[name].op_type for name in stage.removed]
-    return {kind: tally(words) for kind, words in (("Placed", placed), ("New", new), ("Gone", removed)) if words}
+    places = ", ".join(f"{count:,} on {provider}" for provider, count in Counter(placed).most_common())
+    return {kind: what for kind, what in (("Placed", places), ("New", tally(new)), ("Gone", tally(removed))) if what}
 
 
 def _change_line(stage: Stage) -> Inline:

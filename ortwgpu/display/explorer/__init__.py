@@ -21,5 +21,6 @@ def explore(model_or_session: Any = None, feeds: Feeds | None = None) -> Explore
         model_or_session, model_code = examples.one_fallback(), "ortwgpu.examples.one_fallback()"
     if feeds is None and isinstance(model_or_session, examples.Example):
         feeds = model_or_session.feeds
-    session = model_or_session if isinstance(model_or_session, InferenceSession) else InferenceSession(model_or_session)
+    is_session = isinstance(model_or_session, InferenceSession)
+    session = model_or_session.variant() if is_session else InferenceSession(model_or_session)
     return Explorer(session, feeds, model_code or (repr(str(session.model_path)) if session.model_path else "model"))

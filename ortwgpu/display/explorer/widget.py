@@ -36,7 +36,7 @@ class Explorer(LiveView):
         self.recipe = Recipe(session, model_code)
         self.feeds = feeds
         self.runs_itself = _is_small(session)
-        self.session = self.recipe.make_session(self.recipe.first_settings())
+        self.session = session
         self.previous: InferenceSession | None = None
 
         self.controls = Controls(self.recipe, self._apply)
