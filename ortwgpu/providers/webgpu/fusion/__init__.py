@@ -1,0 +1,3 @@
+class Fuser:
+    def __init__(self, target):
+        pass

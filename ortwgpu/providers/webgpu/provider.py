@@ -1,0 +1,164 @@
+"""The WebGPU execution provider: it claims nodes, and hands their kernels' dispatches to the device."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortwgpu.graph.nodes import is_constant, size_of
+from ortwgpu.options import SessionOptions
+from ortwgpu.providers import NHWC_DOMAIN, ExecutionProvider, Kernel, KernelRegistry, Refusal
+from ortwgpu.providers.base import Capability
+from ortwgpu.providers.registry import device_tensors
+from ortwgpu.providers.trace import Trace
+from ortwgpu.providers.webgpu.commands import Origin
+from ortwgpu.providers.webgpu.context import KernelContext, Target
+from ortwgpu.providers.webgpu.device import find_device
+from ortwgpu.providers.webgpu.fusion import Fuser
+from ortwgpu.providers.webgpu.ops import BUILT_IN
+from ortwgpu.providers.webgpu.options import WebGpuOptions
+from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.providers.webgpu.types import ALL_TYPES, DEVICE_TYPES
+from ortwgpu.records import ProviderReport
+
+
+class WebGpuExecutionProvider(ExecutionProvider):
+    """Options are in ONNX Runtime's spelling. Kernels registered in `kernels` come before the built-in ones."""
+
+    name = "WebGpuExecutionProvider"
+    memory = "webgpu"
+    is_asynchronous = True
+
+    def __init__(self, options: Mapping[str, Any] | None = None, /, **more_options: Any) -> None:
+        self.options = WebGpuOptions.parse({**(options or {}), **more_options})
+        self.kernels = KernelRegistry()
+        self.forced_cpu_nodes = frozenset(self.options.force_cpu_node_names)
+
+    def with_options(self, options: Mapping[str, Any]) -> WebGpuExecutionProvider:
+        """A provider with the same kernels, and these options changed."""
+        changed = type(self)(self.get_options() | dict(options))
+        changed.kernels = self.kernels
+        return changed
+
+    def attach(self, options: SessionOptions) -> WebGpuExecutionProvider:
+        from ortwgpu.providers.webgpu.capture import Tapes  # these load wgpu
+        from ortwgpu.providers.webgpu.engine import Engine
+        from ortwgpu.providers.webgpu.tuning import Tuner
+
+        device = find_device(self.options.adapter_index, self.options.power_preference == "low-power")
+        attached = copy.copy(self)
+        attached.memory = f"webgpu:{device.index}"
+        attached.target = Target(
+            self.options.restrict(device.adapter), self.options, bool(options.use_deterministic_compute)
+        )
+        attached.engine = Engine(device, attached.target)
+        attached._tuner = Tuner(attached.engine)
+        attached._capabilities = Tapes(attached.engine), Fuser(attached.target), _Layout(self.options), attached._tuner
+        return attached
+
+    target: Target
+    engine: Any
+    _tuner: Any
+    _capabilities: Sequence[Any] = ()
+
+    def capability(self, kind: type[Capability]) -> Capability | None:
+        return next((each for each in self._capabilities if isinstance(each, kind)), None)
+
+    def claim(self, node: ir.Node) -> Kernel | Refusal:
+        answer = super().claim(node)
+        if isinstance(answer, Refusal) and answer.cause != "forced":
+            if node.domain == NHWC_DOMAIN and self.kernels.has(node.op_type):
+                return answer  # converting it would take the node away from the user's kernel
+            built_in = BUILT_IN.find(node)
+            answer = built_in if isinstance(built_in, Kernel) or answer.cause == "no kernel" else answer
+        return answer if isinstance(answer, Refusal) else self._beyond_the_device(node, answer) or answer
+
+    def _beyond_the_device(self, node: ir.Node, kernel: Kernel) -> Refusal | None:
+        adapter, extra_segments, values = self.target.adapter, 0, list(device_tensors(kernel, node))
+        for value in values:
+            if not isinstance(value.type, ir.TensorType) or value.type.dtype not in ALL_TYPES:
+                return Refusal(
+                    "type", f"{value.name!r} is not a tensor of a type that WGSL has", "Use float32 or int32."
+                )
+            dtype = value.type.dtype.numpy()
+            device_type = DEVICE_TYPES[dtype]
+            if device_type.feature and device_type.feature not in adapter.features:
+                why = f"{value.name!r} is {dtype}, and the adapter lacks the feature {device_type.feature}"
+                return Refusal("type", why, "Use a 32-bit type, or another adapter.")
+            nbytes = (size_of(value) or 0) * (dtype.itemsize if is_constant(value) else device_type.stored_bytes)
+            if nbytes > adapter.limits["maxBufferSize"]:
+                why = f"{value.name!r} takes {nbytes:,} bytes, and maxBufferSize is {adapter.limits['maxBufferSize']:,}"
+                return Refusal("device limit", why, "Use a smaller type or shape, or an adapter with higher limits.")
+            extra_segments += max(math.ceil(nbytes / self.target.segment_bytes) - 1, 0)
+        if extra_segments and extra_segments + min(len(values), 4) + 1 > self.target.binding_slots:
+            why = f"its tensors need more than {self.target.binding_slots} bindings of {self.target.segment_bytes:,} bytes"
+            return Refusal("device limit", why, "Raise maxStorageBufferBindingSize or maxStorageBuffersPerShaderStage.")
+        return None
+
+    def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
+        engine, tuner, target, function = self.engine, self._tuner, self.target, kernel.function
+        origin = Origin(node.name, node.op_type)
+
+        def call(*inputs: Any) -> Any:
+            context = KernelContext(target, tuner if tuner.has_a_say else None, origin)
+            outputs = function(context, *inputs, **arguments)
+            if context.dispatches:
+                engine.record(context.dispatches, origin)
+            return outputs
+
+        return call
+
+    def running(self, trace: Trace | None) -> contextlib.AbstractContextManager[object]:
+        return self.engine.running(trace)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return self.engine.stream.upload(array)
+
+    def upload_constant(self, array: np.ndarray) -> Tensor:
+        return Tensor.constant(array)
+
+    def download(self, value: Tensor) -> np.ndarray:
+        return self.download_all([value])[0]
+
+    def download_all(self, values: Sequence[Tensor]) -> list[np.ndarray]:
+        return self.engine.stream.download(values)
+
+    def keep(self, value: Tensor) -> Tensor:
+        context = KernelContext(self.target)
+        kept = context.empty(value.shape, value.dtype)
+        kept.storage.is_lasting = True
+        context.copy(value, kept, "moves a bound output out of the pool")
+        self.engine.stream.record(context.dispatches, Origin(None, "output"))
+        return kept
+
+    def get_options(self) -> dict[str, str]:
+        return self.options.as_text()
+
+    def report(self) -> ProviderReport:
+        notes = [
+            f"The option {name} is ONNX Runtime's, and has no effect here." for name in self.options.without_effect
+        ]
+        if self.target.deterministic and self.options.split_k == "atomic":
+            notes.append("splitK is atomic, but use_deterministic_compute turns it off.")
+        if self.target.deterministic and self.options.enable_tuning:
+            notes.append("enableTuning is set, but use_deterministic_compute bars choices by timing.")
+        return ProviderReport(self.target.adapter, self.engine.shaders(), self.engine.kernel_choices(), tuple(notes))
+
+
+class _Layout:
+    """Implements `DataLayout`. The product kernels read an image's channels as vec4s."""
+
+    def __init__(self, options: WebGpuOptions) -> None:
+        self._layout = options.preferred_layout
+
+    def preferred_layout(self) -> str:
+        return self._layout
+
+    def should_convert(self, node: ir.Node) -> bool | None:
+        return not node.domain and BUILT_IN.has(node.op_type, NHWC_DOMAIN)
