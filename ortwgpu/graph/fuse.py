@@ -24,16 +24,16 @@ from ortwgpu.graph.nodes import (
     value_like,
 )
 from ortwgpu.providers import Compiler, ExecutionProvider, Fusion, Kernel
+from ortwgpu.providers.base import capable
 
 FUSED_DOMAIN = "ortwgpu.fused"
 
 
 def fuse(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:
     changed = False
-    for provider in providers:
-        if (compiler := provider.capability(Compiler)) is not None:
-            for each in list(all_graphs(graph)):
-                changed |= _fuse_graph(each, provider.name, compiler)
+    for provider, compiler in capable(providers, Compiler):
+        for each in list(all_graphs(graph)):
+            changed |= _fuse_graph(each, provider.name, compiler)
     if changed:
         try:
             graph.sort()

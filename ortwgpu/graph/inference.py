@@ -44,10 +44,12 @@ class Inference:
         self.opsets = model.opset_imports
         self._answers: dict[object, list[tuple[Any, Shape | None]]] = {}
         for value in model.graph.inputs:
+            if not isinstance(value.type, ir.TensorType):
+                value.shape = None  # the tensors of a sequence need not be alike
             shape = list(dims_of(value) or ())
             for axis, dim in enumerate(shape):
                 if not isinstance(dim, int):
-                    shared = dim and trust_dimension_names
+                    shared = dim and trust_dimension_names and value.const_value is None
                     name = self.dims.named(dim, str(dim)) if shared else self.dims.fresh(f"{value.name}[{axis}]")
                     shape[axis] = name
                     if value.const_value is None:
@@ -57,6 +59,7 @@ class Inference:
 
     def enter_subgraph(self, node: ir.Node, subgraph: ir.Graph) -> None:
         """A loop-carried value may change its shape on every turn, so only types go in."""
+        node.meta.setdefault("declared_body_shapes", [dims_of(value) for value in subgraph.outputs])
         for index, value in enumerate(subgraph.inputs):
             outer = node.inputs[index] if index < len(node.inputs) and node.op_type in ("Loop", "Scan") else None
             if value.type is None and outer is not None:

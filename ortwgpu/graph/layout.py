@@ -31,12 +31,12 @@ from ortwgpu.graph.nodes import (
 from ortwgpu.graph.operators import ELEMENTWISE, LAYOUT_SENSITIVE
 from ortwgpu.graph.partition import place, short_name
 from ortwgpu.providers import NHWC_DOMAIN, DataLayout, ExecutionProvider, Kernel
+from ortwgpu.providers.base import capable
 
 
 def convert_layout(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:
-    for provider in providers:
-        layout = provider.capability(DataLayout)
-        if layout is not None and layout.preferred_layout() == "NHWC":
+    for provider, layout in capable(providers, DataLayout):
+        if layout.preferred_layout() == "NHWC":
             names = UniqueNames.of(graph)
             for each in list(all_graphs(graph)):
                 _Converter(each, provider, layout, providers, names).sweep()

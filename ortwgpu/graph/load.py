@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import logging
 from collections.abc import Mapping
 
@@ -9,7 +10,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortwgpu import limits
 from ortwgpu.errors import InvalidArgument, InvalidGraph, Unimplemented, did_you_mean
 from ortwgpu.graph.nodes import UniqueNames, all_graphs, all_nodes, name_of, own_values, present, subgraphs
 from ortwgpu.graph.source import ModelSource
@@ -28,7 +28,6 @@ def load(source: ModelSource, options: SessionOptions) -> ir.Model:
     _tidy_domains(model)
     if model.functions:
         _inline_functions(model)
-    _check_size(model.graph)
     _name_everything(model.graph, source.skeleton)
     _sort(model.graph)
     _fix_dimensions(model.graph, options)
@@ -38,38 +37,6 @@ def load(source: ModelSource, options: SessionOptions) -> ir.Model:
     for node in all_nodes(model.graph):
         node.meta["sources"] = (node.name,)
     return model
-
-
-def upgrade(model: ir.Model) -> ir.Model:
-    """The model in an opset that the kernels know. If onnx cannot convert it, it stays as it is."""
-    if model.opset_imports.get("", OLDEST_OPSET) >= OLDEST_OPSET:
-        return model
-    try:
-        proto = ir.serde.serialize_model(model)
-        proto.ir_version = max(proto.ir_version, 8)
-        upgraded = ir.serde.deserialize_model(onnx.version_converter.convert_version(proto, OLDEST_OPSET))
-    except (
-        RuntimeError,
-        ValueError,
-        onnx.version_converter.ConvertError,
-        onnx.shape_inference.InferenceError,
-    ) as error:
-        logger.info("The model keeps opset %d: %s", model.opset_imports[""], error)
-        return model
-    originals = {name_of(node) for node in all_nodes(model.graph)}
-    # A node that the converter replaced has lost its name, but its first output still has the old one.
-    by_output = {name_of(node.outputs[0]): name_of(node) for node in all_nodes(model.graph) if node.outputs}
-    kept = {name_of(node) for node in all_nodes(upgraded.graph)}
-    names = UniqueNames(originals)
-    for node in all_nodes(upgraded.graph):
-        replaced = by_output.get(name_of(node.outputs[0]))
-        if node.name not in originals:
-            node.name = replaced if replaced and replaced not in kept else names(f"{node.op_type}_for_opset")
-        node.meta["sources"] = (node.name,) if node.name in originals else (replaced,) if replaced else ()
-    for old, new in zip(model.graph.inputs, upgraded.graph.inputs):
-        new.shape = old.shape
-    _name_values(upgraded.graph)
-    return upgraded
 
 
 def attach_weights(graph: ir.Graph, weights: Mapping[str, np.ndarray]) -> None:
@@ -111,17 +78,6 @@ def _inline_functions(model: ir.Model) -> None:
         raise InvalidGraph(f"The model's functions cannot be inlined: {_root_cause(error)}") from error
 
 
-def _check_size(graph: ir.Graph) -> None:
-    level, nodes = [graph], 0
-    for _ in range(limits.MAX_SUBGRAPH_DEPTH + 1):
-        nodes += sum(len(each) for each in level)
-        if nodes > limits.MAX_NODES:
-            raise InvalidGraph(f"The model has more than {limits.MAX_NODES:,} nodes, which is the limit.")
-        level = [subgraph for each in level for node in each for subgraph in subgraphs(node)]
-    if level:
-        raise InvalidGraph(f"Subgraphs are nested more than {limits.MAX_SUBGRAPH_DEPTH} deep, which is the limit.")
-
-
 def _name_everything(graph: ir.Graph, skeleton: onnx.ModelProto) -> None:
     nodes = list(all_nodes(graph))
     written = {node.name for node in skeleton.graph.node}
@@ -135,10 +91,10 @@ def _name_everything(graph: ir.Graph, skeleton: onnx.ModelProto) -> None:
         seen.add(node.name)
         if not node.outputs:
             raise InvalidGraph(f"The {describe(node)} has no output.", node.name)
-    _name_values(graph)
+    name_values(graph)
 
 
-def _name_values(graph: ir.Graph) -> None:
+def name_values(graph: ir.Graph) -> None:
     """Sibling subgraphs may use the same value name; tables and pictures need each to be unique."""
     names, seen = UniqueNames.of(graph), set()
     for each in all_graphs(graph):
@@ -170,8 +126,6 @@ def _sort(graph: ir.Graph) -> None:
 
 
 def _node_on_a_cycle(graph: ir.Graph) -> ir.Node:
-    import graphlib
-
     needs = {node: [*node.predecessors(), *(n for g in subgraphs(node) for n in g)] for node in all_nodes(graph)}
     try:
         graphlib.TopologicalSorter(needs).prepare()

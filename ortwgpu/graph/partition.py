@@ -79,7 +79,7 @@ def _reason(node: ir.Node, provider: str, kernel: Kernel, refusals: list[tuple[s
     if "function" in node.meta:
         sentences.append(f"It is part of the body that ONNX defines for {node.meta['function']}.")
     if kernel.note:
-        sentences.append(kernel.note)
+        sentences.append(f"{kernel.note[0].upper()}{kernel.note[1:].rstrip('.')}.")
     return " ".join(sentences)
 
 

@@ -13,13 +13,14 @@ from ortwgpu.graph.copies import insert_copies
 from ortwgpu.graph.fuse import fuse
 from ortwgpu.graph.labels import label_values
 from ortwgpu.graph.layout import convert_layout
-from ortwgpu.graph.load import attach_weights, load, upgrade
+from ortwgpu.graph.load import attach_weights, load
 from ortwgpu.graph.partition import partition
 from ortwgpu.graph.saved import save_optimized
 from ortwgpu.graph.signature import Signature
 from ortwgpu.graph.simplify import simplify
 from ortwgpu.graph.snapshot import all_values, snapshot, view_values
 from ortwgpu.graph.source import ModelSource
+from ortwgpu.graph.upgrade import upgrade
 from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, SessionOptions
 from ortwgpu.providers import CPU, ExecutionProvider
 from ortwgpu.records import Stage, Stages

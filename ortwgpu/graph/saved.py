@@ -13,6 +13,7 @@ from ortwgpu.errors import Fail, InvalidGraph
 from ortwgpu.files import write_atomically
 from ortwgpu.graph.export import export_model
 from ortwgpu.providers import Compatibility, Compiler, ExecutionProvider
+from ortwgpu.providers.base import capable
 
 FORMAT_VERSION = 1
 _FORMAT_KEY = "ortwgpu.format_version"
@@ -28,9 +29,8 @@ def save_optimized(
             output.CopyFrom(declared)
     metadata = {key: text for key, text in metadata_of(original).items() if not key.startswith(_COMPATIBILITY_KEY)}
     metadata[_FORMAT_KEY] = str(FORMAT_VERSION)
-    for provider in providers:
-        if (compiler := provider.capability(Compiler)) is not None:
-            metadata[_COMPATIBILITY_KEY + provider.name] = compiler.compatibility_info()
+    for provider, compiler in capable(providers, Compiler):
+        metadata[_COMPATIBILITY_KEY + provider.name] = compiler.compatibility_info()
     onnx.helper.set_model_props(proto, metadata)
     try:
         write_atomically(path, proto.SerializeToString())
@@ -52,10 +52,10 @@ def check_compatibility(
             f"This saved model is unsupported: it has format version {version!r}, and this release reads "
             f"{FORMAT_VERSION}. Upgrade ortwgpu, or open the original model."
         )
-    found = {}
-    for provider in providers:
-        compiler, info = provider.capability(Compiler), metadata.get(_COMPATIBILITY_KEY + provider.name)
-        status = compiler.validate_compatibility(info) if compiler and info else Compatibility.EP_NOT_APPLICABLE
+    found = {provider.name: Compatibility.EP_NOT_APPLICABLE for provider in providers}
+    for provider, compiler in capable(providers, Compiler):
+        info = metadata.get(_COMPATIBILITY_KEY + provider.name)
+        status = compiler.validate_compatibility(info) if info else Compatibility.EP_NOT_APPLICABLE
         suboptimal = status == Compatibility.EP_SUPPORTED_PREFER_RECOMPILATION
         if status == Compatibility.EP_UNSUPPORTED or (suboptimal and fail_on_suboptimal):
             verdict = "prefers recompilation" if suboptimal else "is unsupported"

@@ -85,7 +85,7 @@ def _copy_row(node: ir.Node, is_captured: bool) -> Copy:
         value=name_of(source if node.op_type == FROM_HOST else target),
         reason=placement_of(node).reason,
         caused_by=node.meta["caused_by"],
-        producer=producer and producer.name,
+        producer=name_of(producer) or None,
         consumers=tuple(map(name_of, readers)),
         provider=placement_of(node).provider,
         dtype=dtype_name(source),

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from ortwgpu.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from ortwgpu.graph.admit import admit
 
 _LARGEST_INLINE_WEIGHT = 256  # elements; shape inference and the version converter need the small ones
 
@@ -36,6 +37,7 @@ def read_model(model: Any) -> ModelSource:
     if isinstance(model, ModelSource):
         return model
     if isinstance(model, onnx.ModelProto):
+        admit(model)  # copying one that is nested too deeply fails
         proto = onnx.ModelProto()
         proto.CopyFrom(model)
     elif isinstance(model, bytes | bytearray | memoryview):
@@ -49,6 +51,7 @@ def read_model(model: Any) -> ModelSource:
     if not proto.HasField("graph") or not proto.opset_import:
         missing = "opset" if proto.HasField("graph") else "graph"
         raise InvalidProtobuf(f"The model has no {missing}: the file is cut short, or is not an ONNX model.")
+    admit(proto)
     _load_external_data(proto, path)
     weights = _set_weights_aside(proto.graph)
     # Protobuf frees a cleared field only with its whole message.

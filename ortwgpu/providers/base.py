@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -83,3 +83,11 @@ class ExecutionProvider:
     def report(self) -> ProviderReport:
         """What the session's views show about this provider."""
         return ProviderReport()
+
+
+def capable(
+    providers: Iterable[ExecutionProvider], kind: Callable[..., Capability]
+) -> list[tuple[ExecutionProvider, Capability]]:
+    """The providers that have the protocol `kind`, each with the object that implements it."""
+    answers = ((provider, provider.capability(cast(type[Capability], kind))) for provider in providers)
+    return [(provider, answer) for provider, answer in answers if answer is not None]

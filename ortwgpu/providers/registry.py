@@ -58,7 +58,7 @@ class Kernel:
     pure: bool = False
     """Whether equal inputs always give equal outputs. Only pure kernels' results are ever frozen."""
     note: str = ""
-    """Joins the reason of every node that runs on this kernel."""
+    """Joins the reason of every node that runs on this kernel, as a sentence."""
 
     @property
     def keywords(self) -> frozenset[str] | None:

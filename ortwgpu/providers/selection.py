@@ -14,11 +14,11 @@ from ortwgpu.providers.cpu import CPUExecutionProvider
 
 WEBGPU = "WebGpuExecutionProvider"
 _BUILT_IN = (WEBGPU, CPU)
-_ONLY_IN_ORT = frozenset(
-    f"{name}ExecutionProvider"
-    for name in """ACL ArmNN Azure CANN CUDA CoreML Dml Dnnl Js MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN ROCM Rknpu SNPE
-    Tensorrt Tvm VSINPU VitisAI WebNN Xnnpack""".split()
-)
+_ORT_PREFIXES = """
+    ACL ArmNN Azure CANN CUDA CoreML Dml Dnnl Js MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN ROCM Rknpu SNPE Tensorrt Tvm
+    VSINPU VitisAI WebNN Xnnpack
+"""
+_ONLY_IN_ORT = tuple(f"{prefix}ExecutionProvider" for prefix in _ORT_PREFIXES.split())
 _CONFIG_PREFIX = "ep.webgpuexecutionprovider."
 
 
@@ -76,8 +76,9 @@ def _wishes(requested: Any, provider_options: Any) -> list[tuple[Any, Mapping[st
         not isinstance(provider_options, Sequence) or len(provider_options) != len(entries)
     ):
         raise InvalidArgument("`provider_options` must be a list with one dict for each provider.")
-    wishes = []
-    for entry, extra in zip(entries, provider_options or [{}] * len(entries)):
+    wishes: list[tuple[Any, Mapping[str, Any]]] = []
+    extras: Sequence[Any] = provider_options or [{}] * len(entries)
+    for entry, extra in zip(entries, extras):
         wish, own = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, {})
         if not isinstance(wish, str | ExecutionProvider) or not all(isinstance(o or {}, Mapping) for o in (own, extra)):
             raise InvalidArgument(

@@ -16,6 +16,7 @@ from ortwgpu.graph.copies import Memories
 from ortwgpu.graph.nodes import all_nodes, dims_of, name_of
 from ortwgpu.graph.snapshot import dtype_name, nbytes_of
 from ortwgpu.providers import HOST, ExecutionProvider, GraphCapture
+from ortwgpu.providers.base import capable
 from ortwgpu.providers.registry import to_array
 from ortwgpu.providers.trace import span
 from ortwgpu.records import Blocker, CaptureStatus, Transfer
@@ -46,9 +47,8 @@ class Executor:
         used = {memories.provider_of(node).name for node in all_nodes(graph)}
         self._providers = [provider for provider in providers if provider.name in used]
         self.replayer: Replayer | None = None
-        for provider in self._providers:
-            if self.replayer is None and (capture := provider.capability(GraphCapture)) is not None:
-                self.replayer = Replayer(self._plan, memories, provider, capture)
+        if capturing := capable(self._providers, GraphCapture):
+            self.replayer = Replayer(self._plan, memories, *capturing[0])
         # A replay's results stay valid only until the next one.
         self._lock = threading.RLock() if self.replayer else contextlib.nullcontext()
 
@@ -99,7 +99,7 @@ class Executor:
                 feed = feeds[name]
                 names.append(name)
                 inputs.append(move(feed.content, feed.provider, place) if type(feed) is DeviceFeed else feed)
-        key = tuple((type(feeds[name]), feeds[name].shape) if name in feeds else None for name in self._names)
+        key: Any = tuple((type(feeds[name]), feeds[name].shape) if name in feeds else None for name in self._names)
 
         def execute(placed: list[Any]) -> list[Any]:
             by_name = dict(zip(names, placed))

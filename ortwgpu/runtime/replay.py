@@ -59,7 +59,7 @@ class Replayer:
     def run(
         self, key: Hashable, inputs: list[Any], execute: Callable[[list[Any]], list[Any]]
     ) -> tuple[list[Any], bool] | None:
-        """All outputs and whether they come from a replay; or None if `key` is new, and the caller should run as usual."""
+        """All outputs, and whether they come from a replay. None if `key` is new: the caller then runs as usual."""
         recording = self._seen.get(key)
         if recording is None:
             self._seen[key] = _Recording(next(self._graph_ids))

@@ -12,6 +12,7 @@ from typing import Any
 
 from ortwgpu.errors import InvalidArgument, NoSuchFile, OrtError
 from ortwgpu.providers import ExecutionProvider, Tuning
+from ortwgpu.providers.base import capable
 
 FORMAT_VERSION = 1
 
@@ -24,15 +25,14 @@ def get_tuning_results(providers: Sequence[ExecutionProvider]) -> list[dict[str,
             "validators": dict(tuning.tuning_validators()),
             "results": copy.deepcopy(dict(tuning.tuning_results())),
         }
-        for provider in providers
-        if (tuning := provider.capability(Tuning)) is not None
+        for provider, tuning in capable(providers, Tuning)
     ]
 
 
 def set_tuning_results(providers: Sequence[ExecutionProvider], results: Any, error_on_invalid: bool) -> None:
     """Malformed results always raise. Well-formed ones for another adapter raise or warn, and are not used."""
     entries = _parse(results)
-    tuners = {provider.name: tuning for provider in providers if (tuning := provider.capability(Tuning))}
+    tuners = {provider.name: tuning for provider, tuning in capable(providers, Tuning)}
     accepted = []
     for entry in entries:
         objection = _objection(entry, tuners)
@@ -84,5 +84,6 @@ def _objection(entry: Mapping[str, Any], tuners: Mapping[str, Tuning]) -> str | 
     ours, theirs = tuners[entry["ep"]].tuning_validators(), entry["validators"]
     for key in [*ours, *theirs]:
         if ours.get(key) != theirs.get(key):
-            return f"{refused}: they were measured with {key} {theirs.get(key)!r}, and here it is {ours.get(key)!r}. Tune again here."
+            difference = f"they were measured with {key} {theirs.get(key)!r}, and here it is {ours.get(key)!r}"
+            return f"{refused}: {difference}. Tune again here."
     return None

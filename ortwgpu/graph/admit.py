@@ -1,0 +1,61 @@
+"""Refuses what is too large or of a kind that we cannot hold, before any time or memory is spent on it."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterable, Iterator
+
+import onnx
+
+from ortwgpu import limits
+from ortwgpu.errors import InvalidGraph, Unimplemented
+
+_MAP_OPERATORS = {
+    "ZipMap": "Export the classifier with zipmap=False, and its probabilities come as a tensor.",
+    "CastMap": "Feed the model a tensor instead.",
+    "DictVectorizer": "Feed the model a tensor instead.",
+}
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeProto]:
+    """These nodes, and those of their subgraphs at every depth."""
+    if depth > limits.MAX_SUBGRAPH_DEPTH:
+        raise InvalidGraph(f"Subgraphs are nested more than {limits.MAX_SUBGRAPH_DEPTH} deep, which is the limit.")
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nested_nodes(attribute.g.node, depth + 1)
+
+
+def admit(model: onnx.ModelProto) -> None:
+    function_sizes = _function_sizes(model)
+    count = 0
+    for node in nested_nodes(model.graph.node):
+        count += function_sizes.get((node.domain, node.op_type, node.overload), 1)
+        if count > limits.MAX_NODES:
+            raise InvalidGraph(f"The model has more than {limits.MAX_NODES:,} nodes, which is the limit.")
+        if node.domain == "ai.onnx.ml" and node.op_type in _MAP_OPERATORS:
+            name = node.name or node.op_type
+            message = f"The node {name!r} ({node.op_type}) works on maps, which are not supported."
+            raise Unimplemented(f"{message} {_MAP_OPERATORS[node.op_type]}", name)
+    for sparse in model.graph.sparse_initializer:
+        raise Unimplemented(f"The initializer {sparse.values.name!r} is sparse. Export the model with dense weights.")
+
+
+def _function_sizes(model: onnx.ModelProto) -> dict[tuple[str, str, str], int]:
+    """How many nodes a call of each function becomes. Thirty functions that each call the next twice are a billion."""
+    calls = {
+        (function.domain, function.name, function.overload): [
+            (node.domain, node.op_type, node.overload) for node in nested_nodes(function.node)
+        ]
+        for function in model.functions
+    }
+    sizes: dict[tuple[str, str, str], int] = {}
+    try:
+        for function in graphlib.TopologicalSorter(calls).static_order():
+            if function in calls:
+                sizes[function] = max(sum(sizes.get(callee, 1) for callee in calls[function]), 1)
+    except graphlib.CycleError as cycle:
+        raise InvalidGraph(f"The model's function {cycle.args[1][0][1]!r} calls itself.") from None
+    return sizes
