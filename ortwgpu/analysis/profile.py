@@ -1,0 +1,193 @@
+"""Where the time of a run goes.
+
+The host's time is cut into phases that do not overlap, so they add up to the wall time, with a remainder. A device
+works beside the host, mostly while the host waits, so its kernels are counted apart.
+"""
+
+from __future__ import annotations
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ortwgpu.analysis.arguments import feeds_for, whole_number
+from ortwgpu.analysis.progress import progress
+from ortwgpu.displayable import Displayable, Table, display
+from ortwgpu.errors import InvalidArgument
+from ortwgpu.providers.trace import Event, Trace
+from ortwgpu.records import Adapter
+from ortwgpu.runtime import chrome_trace
+from ortwgpu.session import Feeds, InferenceSession
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PHASES = ("compile", "upload", "encode", "kernel", "wait", "download")
+WARM_UP_RUNS = 2
+"""The first compiles and uploads, and the second is captured."""
+
+
+@dataclass(frozen=True, repr=False)
+class TimedRun(Displayable):
+    events: Table[Event]
+    wall_us: float
+    replayed: bool
+    clock: str
+    """What timed the kernels."""
+
+    @property
+    def phases(self) -> dict[str, float]:
+        """The host's microseconds in each phase, and the "remainder". They add up to `wall_us`."""
+        on_host = [event for event in self.events if event.lane != "device"]
+        totals = {phase: _total_us(event for event in on_host if event.phase == phase) for phase in PHASES}
+        return totals | {"remainder": self.wall_us - sum(totals.values())}
+
+    @property
+    def device_us(self) -> float:
+        return _total_us(event for event in self.events if event.lane == "device")
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """The time of one kernel, in one node or in all that use it."""
+
+    kernel: str
+    op_type: str
+    provider: str
+    nodes: tuple[str, ...]
+    duration_us: float
+    gflop_per_s: float | None
+    """None when the kernel does not say how much it computes."""
+    gb_per_s: float | None
+    """Counting each of its tensors once."""
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Displayable):
+    model_name: str
+    providers: tuple[str, ...]
+    adapter: Adapter | None
+    warm: TimedRun
+    """The median of the timed warm runs."""
+    cold: TimedRun | None
+    """A new session's first run. It uploads the weights, but compiles only shaders that are new to the process."""
+    untimed_us: tuple[float, ...]
+    """Wall times of ordinary warm runs, made in turn with the timed ones."""
+
+    @property
+    def events(self) -> Table[Event]:
+        return self.warm.events
+
+    @property
+    def clock(self) -> str:
+        return self.warm.clock
+
+    @property
+    def run_us(self) -> float:
+        """What a warm run takes when nobody looks inside."""
+        return statistics.median(self.untimed_us)
+
+    @property
+    def overhead_us(self) -> float:
+        """What the timing itself costs. Noise can make it negative."""
+        return self.warm.wall_us - self.run_us
+
+    @property
+    def kernels(self) -> Table[KernelTime]:
+        """A row for each kernel of each operator, the slowest first."""
+        return _kernel_times(self.events, lambda event: (event.provider, event.op_type, event.kernel))
+
+    @property
+    def nodes(self) -> Table[KernelTime]:
+        """A row for each kernel of each node, the slowest first."""
+        return _kernel_times(self.events, lambda event: (event.node, event.kernel))
+
+    def plot(self, ax: Axes | None = None, *, cold: bool = False) -> Axes:
+        """A timeline of the warm or the cold run, with a lane each for host, copies and device."""
+        run = self.cold if cold else self.warm
+        if run is None:
+            raise InvalidArgument("This profile has no cold run: it was made with cold=False.")
+        return display().experiments.profile_plots.timeline(run, ax)
+
+    def plot_kernels(self, ax: Axes | None = None, *, top: int = 10) -> Axes:
+        return display().experiments.profile_plots.top_kernels(self.kernels, whole_number("top", top), ax)
+
+    def plot_beside(self, other: Profile, ax: Axes | None = None, *, labels: Sequence[str] | None = None) -> Axes:
+        """Both warm runs as bars of phases. `labels` name this profile and the other."""
+        if not isinstance(other, Profile):
+            raise InvalidArgument(f"plot_beside takes another profile, not {type(other).__name__}.")
+        if labels is not None and (isinstance(labels, str) or len(labels) != 2):
+            raise InvalidArgument(f"labels must be two names, one for each profile, not {labels!r}.")
+        return display().experiments.profile_plots.side_by_side(self, other, labels, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the warm run as a Chrome trace (`.json`), this view (`.html`) or its timeline (`.svg`)."""
+        suffix = Path(path).suffix.lower()
+        if suffix in (".html", ".svg"):
+            return super().save(path)
+        if suffix != ".json":
+            raise InvalidArgument(f"Cannot save as {os.fspath(path)!r}: the name must end in .json, .html or .svg.")
+        whole_run = chrome_trace.session_entry("model_run", 0, self.warm.wall_us)
+        return chrome_trace.write_trace(path, [whole_run, *chrome_trace.event_entries(self.events)])
+
+
+def profile(session: InferenceSession, feeds: Feeds | None = None, *, runs: int = 5, cold: bool = True) -> Profile:
+    """Time `runs` warm runs and, unless `cold` is off, the first run of a new session like this one."""
+    runs, feeds = whole_number("runs", runs), feeds_for(session, feeds)
+    first_run = timed_run(session.variant(), feeds) if cold else None
+    timed, untimed = [], []
+    for turn in progress(range(WARM_UP_RUNS + runs), "Profiling"):
+        elapsed_us = wall_time_us(session, feeds)
+        if turn >= WARM_UP_RUNS:
+            untimed.append(elapsed_us)
+            timed.append(timed_run(session, feeds))
+    median = sorted(timed, key=lambda run: run.wall_us)[(runs - 1) // 2]
+    providers = tuple(session.get_providers())
+    return Profile(session.summary.model_name, providers, session.adapter, median, first_run, tuple(untimed))
+
+
+def timed_run(session: InferenceSession, feeds: Feeds) -> TimedRun:
+    trace = Trace()
+    session.run_traced(feeds, trace)
+    wall_us = trace.now_us()
+    events = Table(sorted(trace.events, key=lambda event: event.start_us), Event)
+    return TimedRun(events, wall_us, trace.replayed, trace.clock)
+
+
+def wall_time_us(session: InferenceSession, feeds: Feeds) -> float:
+    began = time.perf_counter_ns()
+    session.run(None, feeds)
+    return (time.perf_counter_ns() - began) / 1e3
+
+
+def _total_us(events: Iterable[Event]) -> float:
+    return sum((event.duration_us for event in events), 0.0)
+
+
+def _kernel_times(events: Iterable[Event], key: Callable[[Event], Hashable]) -> Table[KernelTime]:
+    groups: dict[Hashable, list[Event]] = {}
+    for event in events:
+        if event.phase == "kernel":
+            groups.setdefault(key(event), []).append(event)
+    return Table(sorted(map(_kernel_time, groups.values()), key=lambda row: -row.duration_us), KernelTime)
+
+
+def _kernel_time(events: Sequence[Event]) -> KernelTime:
+    duration_us = _total_us(events)
+
+    def billions_per_second(amount: int) -> float | None:
+        return amount / duration_us / 1e3 if amount and duration_us else None
+
+    return KernelTime(
+        kernel=events[0].kernel,
+        op_type=events[0].op_type,
+        provider=events[0].provider,
+        nodes=tuple(dict.fromkeys(event.node for event in events if event.node)),
+        duration_us=duration_us,
+        gflop_per_s=billions_per_second(sum(event.flops for event in events)),
+        gb_per_s=billions_per_second(sum(event.nbytes for event in events)),
+    )

@@ -1,0 +1,22 @@
+"""A progress bar that appears only when work turns out to be long."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+PATIENCE_SECONDS = 2.0
+
+
+def progress(items: Collection[Item], description: str) -> Iterator[Item]:
+    """tqdm's own `delay` would leave an empty widget in the notebook, so the bar is made late instead."""
+    began, remaining = time.monotonic(), iter(items)
+    for done, item in enumerate(remaining, start=1):
+        yield item
+        if done < len(items) and time.monotonic() - began > PATIENCE_SECONDS:
+            from tqdm.auto import tqdm
+
+            yield from tqdm(remaining, description, total=len(items), initial=done, leave=False)
