@@ -131,12 +131,14 @@ def _template_view(accessor: Accessor) -> dict[str, Any]:
 
 @functools.cache
 def _library() -> dict[str, str]:
-    text = (HERE / "ops" / "library.wgsl").read_text(encoding="utf-8")
+    text = "".join(
+        _templates.get_template(f"library/{path.name}").render() + "\n" for path in HERE.glob("ops/library/*.wgsl")
+    )
     return {match[1]: match[0] for match in re.finditer(r"^(?://.*\n)*fn (\w+)(?s:.*?)^}\n", text, re.MULTILINE)}
 
 
 def _library_for(kernel: str) -> str:
-    """The functions of `library.wgsl` that a kernel calls, and those that they call."""
+    """The functions of `ops/library/` that a kernel calls, and those that they call."""
     library, needed = _library(), dict[str, str]()
     defined, unread = set(re.findall(r"\bfn (\w+)", kernel)), [kernel]
     while unread:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,14 @@ from ortwgpu.providers.registry import Function
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.ops.formula import Expression, Formula, FormulaBuilder, evaluate
 from ortwgpu.providers.webgpu.ops.registry import kernel
-from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.providers.webgpu.tensor import Tensor, broadcast_shapes
+from ortwgpu.providers.webgpu.types import accumulator_dtype
 
 EXPRESSIONS: dict[tuple[str, str], Expression] = {}
 """By domain and operator."""
 SPECIALIZED_INPUTS = {("Pow", 1)}
 """Operators and inputs whose constant value changes the expression."""
+_MOST_OPERANDS = 15
 
 
 def elementwise(op_type: str, *, domain: str = "", **properties: Any) -> Callable[[Function], Function]:
@@ -35,14 +38,43 @@ def elementwise(op_type: str, *, domain: str = "", **properties: Any) -> Callabl
     return decorate
 
 
-def apply(k: KernelContext, op_type: str, *inputs: Tensor | None, domain: str = "", **attributes: Any) -> Tensor:
+def variadic(op_type: str, *, partial: str | None = None, **properties: Any) -> Callable[[Function], Function]:
+    """For an expression of any number of inputs. More than one shader can bind are first combined in groups, by the
+    operator `partial` if that is another one; the expression is then told their original `count`."""
+
+    def decorate(expression: Function) -> Function:
+        @kernel(op_type, **properties)
+        def run(k: KernelContext, *inputs: Tensor) -> Tensor:
+            dtype, left = inputs[0].dtype, list(inputs)
+            shape, wide = broadcast_shapes(*(tensor.shape for tensor in inputs)), accumulator_dtype(dtype)
+            segments = math.ceil(math.prod(shape) * wide.itemsize / k.target.segment_bytes) or 1
+            room = max(min(k.target.binding_slots // segments - 1, _MOST_OPERANDS), 2)
+            while len(left) > room:
+                left[:room] = [apply(k, partial or op_type, *left[:room], into=k.empty(shape, wide))]
+            attributes: dict[str, Any] = {"count": len(inputs)} if partial else {}
+            return apply(k, op_type, *left, into=k.empty(shape, dtype), **attributes)
+
+        EXPRESSIONS["", op_type] = expression
+        return expression
+
+    return decorate
+
+
+def apply(
+    k: KernelContext,
+    op_type: str,
+    *inputs: Tensor | None,
+    domain: str = "",
+    into: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
     """Run one elementwise operator. Other kernels use it too: `apply(k, "Add", a, b)`."""
     kinds = tuple(
         tensor and (tensor.dtype, _constant(tensor) if (op_type, index) in SPECIALIZED_INPUTS else None)
         for index, tensor in enumerate(inputs)
     )
     formula = _formula(domain, op_type, kinds, tuple(attributes.items()), repr(attributes))
-    return evaluate(k, formula, *(tensor for tensor in inputs if tensor), name=op_type)
+    return evaluate(k, formula, *(tensor for tensor in inputs if tensor), name=op_type, into=into)
 
 
 def _constant(tensor: Tensor) -> float | None:
