@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import Badge, Span
-from ortwgpu.display.wording import printable
+from ortwgpu.display.wording import clip_start, printable
 from ortwgpu.records import Adapter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+MOST_VECTOR_MARKS = 40
+"""More bars or dots than this are drawn as one image, which keeps a saved notebook small."""
+_MOST_NAMED_POSITIONS = 12
 
 
 def duration_text(microseconds: float) -> str:
@@ -23,13 +27,13 @@ def duration_text(microseconds: float) -> str:
 
 
 def share_text(share: float) -> str:
-    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def error_text(error: float) -> str:
     if math.isinf(error):
         return "mismatch"
-    return f"{error:.1e}".replace("e-0", "e-") if 0 < error < 0.01 else f"{error:.2g}"
+    return f"{error:.1e}".replace("e-0", "e-").replace(".0e", "e") if 0 < error < 0.01 else f"{error:.2g}"
 
 
 def adapter_spans(adapter: Adapter | None) -> list[Span]:
@@ -69,3 +73,37 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.set_ylim(max(len(labels), 1) - 0.45, -0.55)
     ax.tick_params(axis="y", length=0)
     ax.spines[["top", "right", "left"]].set_visible(False)
+
+
+def label_positions(ax: Axes, names: Sequence[str], description: str) -> None:
+    """Name each position along the x axis if there is room, and otherwise count them."""
+    ax.set(xlim=(-0.5 - len(names) / 100, max(len(names), 1) * 1.01 - 0.5), xlabel=description)
+    ax.spines[["top", "right"]].set_visible(False)
+    if len(names) <= _MOST_NAMED_POSITIONS:
+        labels = [printable(clip_start(name, 110 // len(names))) for name in names]
+        ax.set_xticks(range(len(names)), labels, parse_math=False, fontsize=8)
+    else:
+        ax.locator_params(axis="x", integer=True)
+
+
+def power_ticks(ax: Axes, exponents: Iterable[int], named: Mapping[float, str]) -> None:
+    """A logarithmic y axis, whose labels are plain text. `named` ticks stand for what it has no place for."""
+    ticks = {10.0**exponent: f"1e{exponent}" if exponent else "1" for exponent in exponents} | dict(named)
+    ax.set_yscale("log")
+    ax.set_yticks(list(ticks), list(ticks.values()))
+    ax.minorticks_off()
+
+
+def point_at(ax: Axes, name: str, position: int, height: float, positions: int) -> None:
+    """Write a name beside a mark, on the side that has more room."""
+    is_on_left = position < positions / 2
+    ax.annotate(
+        printable(clip_start(name, 50)),
+        (position, height),
+        (7 if is_on_left else -7, 6),
+        textcoords="offset points",
+        ha="left" if is_on_left else "right",
+        color=palette.BAD,
+        fontweight="bold",
+        parse_math=False,
+    )

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from ortwgpu.analysis.profile import KernelTime, Profile, TimedRun
 from ortwgpu.display import palette
-from ortwgpu.display.experiments.common import axes_or_new, duration_text, label_rows, legend_above, share_text
+from ortwgpu.display.experiments.common import (
+    MOST_VECTOR_MARKS,
+    axes_or_new,
+    duration_text,
+    label_rows,
+    legend_above,
+    share_text,
+)
 from ortwgpu.display.wording import clip, clip_start, counted, printable, provider_label
 from ortwgpu.providers.trace import Event
 
@@ -24,8 +31,6 @@ PHASE_COLOURS = {
     "remainder": palette.tint(palette.GREY, 0.4),
 }
 _LANES = ("host", "copy", "device")
-_MOST_VECTOR_BARS = 40
-"""More bars than this are drawn as one image, which keeps a saved notebook small."""
 _LETTERS_ACROSS = 120
 
 
@@ -44,7 +49,7 @@ def timeline(run: TimedRun, ax: Axes | None) -> Axes:
             (lanes.index(lane) - 0.36, 0.72),
             facecolors=shades,
             linewidth=0,
-            rasterized=len(run.events) > _MOST_VECTOR_BARS,
+            rasterized=len(run.events) > MOST_VECTOR_MARKS,
         )
     for event in run.events:
         letters = int(_LETTERS_ACROSS * event.duration_us / run.wall_us)

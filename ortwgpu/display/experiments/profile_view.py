@@ -53,7 +53,7 @@ def _profile(profile: Profile) -> list[Block]:
         plot_picture(lambda ax: profile.plot_kernels(ax, top=_TOP_KERNELS), "The slowest kernels", (9, height)),
     ]
     if profile.cold:
-        cold_run = [Paragraph(Muted(_ABOUT_COLD)), _timeline_picture(profile.cold)]
+        cold_run: list[Block] = [Paragraph(Muted(_ABOUT_COLD)), _timeline_picture(profile.cold)]
         blocks.append(Details(Strong("The cold run"), cold_run, in_text=False))
     return [
         *blocks,
@@ -91,7 +91,7 @@ def _phase_grid(runs: dict[str, TimedRun]) -> Grid:
     ]
     rows.append([Strong("Wall time"), *(Strong(duration_text(run.wall_us)) for run in runs.values())])
     if any(run.device_us for run in runs.values()):
-        label = [Badge("device kernels", palette.BLUE), Muted(" meanwhile")]
+        label: Inline = [Badge("device kernels", palette.BLUE), Muted(" meanwhile")]
         rows.append([label, *(_time_cell(run.device_us) for run in runs.values())])
     return Grid(["Phase", *runs], rows, list(runs))
 

@@ -1,0 +1,101 @@
+"""Runs a session and keeps every value that it makes, under the names and in the layout of the user's model.
+
+The running graph has names of its own: a copy adds the provider's name, and a channels-last twin adds `_nhwc`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortwgpu.graph.copies import TO_HOST, is_copy
+from ortwgpu.graph.layout import to_channels_first, to_channels_last
+from ortwgpu.graph.nodes import name_of, present, readers_of
+from ortwgpu.providers.trace import Trace
+from ortwgpu.runtime.values import OrtValue
+from ortwgpu.session import Feeds, InferenceSession
+
+_CHANNELS_LAST = re.compile(r"(.*)_nhwc(_\d+)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Produced:
+    """A value that a running node made."""
+
+    name: str
+    """Its name in the user's model; one that a pass added keeps the pass's name."""
+    node: ir.Node
+    value: ir.Value
+    content: Any
+    """In the model's own layout."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    session: InferenceSession
+    produced: dict[str, Produced]
+    """In running order. A value inside a loop is from the last turn."""
+    as_made: dict[str, Any]
+    """The running nodes' outputs, by the running graph's names."""
+    as_read: dict[str, Any]
+    """Likewise, but with the feeds and the replacements."""
+
+    def in_main_graph(self) -> Iterator[Produced]:
+        return (each for each in self.produced.values() if each.node.graph is self.session.running_model.graph)
+
+
+def observe(
+    session: InferenceSession, feeds: Feeds, replace: Callable[[Produced], Any] = lambda produced: None
+) -> Observation:
+    """One run, node by node. If `replace` gives a value for one that a node made, later nodes read that instead."""
+    model_names = session.stages["loaded"].values
+    produced: dict[str, Produced] = {}
+    as_made: dict[str, Any] = {}
+    replaced: dict[str, Any] = {}
+
+    def after_node(node: ir.Node, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        as_made.update(outputs)
+        replacements = {}
+        for value in [] if is_copy(node) else present(node.outputs):
+            name, is_channels_last = _model_name(value, model_names)
+            if name in produced and produced[name].value is not value:
+                continue  # the same value again, in the other layout
+            content = outputs[name_of(value)]
+            if is_channels_last:
+                content = content.transpose(to_channels_first(content.ndim))
+            produced[name] = Produced(name, node, value, content)
+            other = replace(produced[name])
+            if _can_stand_in(other, content):
+                other = other.transpose(to_channels_last(other.ndim)) if is_channels_last else other
+                replacements[name_of(value)] = other.astype(content.dtype, order="C", copy=False)
+        replaced.update(replacements)
+        return replacements
+
+    session.run_traced(feeds, Trace(timed=False, observer=after_node))
+    fed = {name_of(value): _fed(value, feeds) for value in session.running_model.graph.inputs}
+    return Observation(session, produced, as_made, fed | as_made | replaced)
+
+
+def _model_name(value: ir.Value, model_names: Mapping[str, Any]) -> tuple[str, bool]:
+    """The name that the user knows, and whether this is its channels-last twin."""
+    on_host = next((reader.outputs[0] for reader in readers_of(value) if reader.op_type == TO_HOST), value)
+    name = name_of(on_host)
+    twin = _CHANNELS_LAST.fullmatch(name)
+    return (twin[1], True) if twin and name not in model_names and twin[1] in model_names else (name, False)
+
+
+def _can_stand_in(other: Any, content: Any) -> bool:
+    are_tensors = isinstance(other, np.ndarray) and isinstance(content, np.ndarray)
+    return are_tensors and other.shape == content.shape and not np.array_equal(other, content)
+
+
+def _fed(value: ir.Value, feeds: Feeds) -> Any:
+    feed = feeds.get(name_of(value), value.const_value)
+    if isinstance(value.type, ir.TensorType):
+        return np.asarray(feed, value.type.dtype.numpy())
+    return feed.numpy() if isinstance(feed, OrtValue) else feed

@@ -1,0 +1,245 @@
+"""The views of a comparison of two sessions, and of a check of fused nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ortwgpu.analysis.compare import Comparison, Divergence, MovedNode, NodeError
+from ortwgpu.analysis.node_check import FusionCheck, FusionError, NodeCase
+from ortwgpu.display import palette
+from ortwgpu.display.blocks import (
+    Block,
+    Details,
+    Facts,
+    Grid,
+    Inline,
+    LineBreak,
+    Muted,
+    Name,
+    Note,
+    Paragraph,
+    Span,
+    Strong,
+    Title,
+    joined,
+    names,
+    provider_badge,
+)
+from ortwgpu.display.experiments.common import (
+    MOST_VECTOR_MARKS,
+    axes_or_new,
+    duration_text,
+    error_text,
+    label_positions,
+    legend_above,
+    point_at,
+    power_ticks,
+)
+from ortwgpu.display.plots import plot_picture
+from ortwgpu.display.views import grouped, table_view, view
+from ortwgpu.display.wording import counted, tally, tensor_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WORST_ROWS = 10
+_EQUAL_AT, _MISMATCH_AT = 1e-10, 30.0
+"""Where a logarithmic axis shows zero and infinity."""
+_ABOUT_ERRORS = "Own error: both sessions' nodes get the same inputs. Total error: each session goes its own way."
+
+
+@view.register
+def _comparison(comparison: Comparison) -> list[Block]:
+    rows = comparison.rows
+    worst = sorted((row for row in rows if row.own_error), key=lambda row: -row.own_error)[:_WORST_ROWS]
+    model_names = dict.fromkeys(summary.model_name for summary in comparison.summaries)
+    blocks: list[Block] = [
+        Title("Two sessions compared", " and ".join(model_names)),
+        _verdict(comparison),
+        _sessions_grid(comparison),
+        plot_picture(comparison.plot, "Own and total error of each value", (9, 3)),
+        Paragraph(Muted(_ABOUT_ERRORS)),
+    ]
+    if worst:
+        blocks.append(Details(Strong("Largest own errors"), _error_table(worst)))
+    if comparison.moved:
+        blocks.append(Details([Strong("Moved nodes"), Muted(" .moved")], _moved_table(comparison.moved)))
+    summary: list[Span] = [Strong(f"All {counted(len(rows), 'value')}"), Muted(" .rows")]
+    return [*blocks, Details(summary, _error_table(rows), in_text=False)]
+
+
+def _verdict(comparison: Comparison) -> Note:
+    first, tolerance = comparison.first_divergence, error_text(comparison.tolerance)
+    if first is not None:
+        count = sum(row.own_error > comparison.tolerance for row in comparison.rows)
+        others = f" {counted(count - 1, 'later value')} also {'passes' if count == 2 else 'pass'} it." * (count > 1)
+        return Note(
+            [
+                *_accusation(first),
+                f" The tolerance is {tolerance}.{others}",
+                LineBreak(),
+                Name('.first_divergence.export("node.onnx")'),
+                Muted(" writes it as a small model, with its inputs."),
+            ],
+            palette.BAD,
+        )
+    checked = counted(len(comparison.rows), "value")
+    content: list[Span] = [Strong("No node diverges. "), f"In {checked}, no own error passes {tolerance}."]
+    worst = max(comparison.rows, key=lambda row: row.own_error, default=None)
+    if worst is not None and worst.own_error:
+        content += [f" The largest is {error_text(worst.own_error)}, in ", Name(worst.node), "."]
+    if max(comparison.output_errors.values()) <= comparison.tolerance:
+        return Note(content, palette.GOOD)
+    if max((row.total_error for row in comparison.rows), default=0) > comparison.tolerance:
+        why = "small differences grow on the way, as when quantization rounds a number to the other side."
+    else:
+        why = "they agree only when run node by node. Try enableGraphCapture off, or use_deterministic_compute."
+    return Note([*content, LineBreak(), Strong("The outputs differ by more: "), why], palette.WARNING)
+
+
+def _accusation(row: NodeError) -> list[Span]:
+    how = (
+        "gives another shape, or NaN or infinity in other places"
+        if math.isinf(row.own_error)
+        else f"has an own error of {error_text(row.own_error)}"
+    )
+    content: list[Span] = [Strong("First divergence: "), Name(row.node), f" ({row.op_type}) {how}."]
+    if row.at_fault:
+        provider = row.provider_a if row.at_fault == "a" else row.provider_b
+        content += [
+            f" Session {row.at_fault} runs it on ",
+            provider_badge(provider),
+            ", and the built-in CPU kernels disagree.",
+        ]
+    return content
+
+
+def _sessions_grid(comparison: Comparison) -> Grid:
+    rows: list[list[Inline]] = [
+        [
+            Strong(label),
+            joined([provider_badge(name) for name in summary.providers], " "),
+            f"{len(summary.assignments):,}",
+            f"{len(summary.copies):,}",
+            duration_text(run_us),
+        ]
+        for label, summary, run_us in zip("ab", comparison.summaries, comparison.run_us)
+    ]
+    name, error = max(comparison.output_errors.items(), key=lambda item: item[1])
+    rows[0] += ["", ""]
+    rows[1] += [f"{len(comparison.moved):,}", [Name(name), f" {error_text(error)}"]]
+    numeric = ["Running nodes", "Copies", "Warm run", "Moved nodes"]
+    return Grid(["Session", "Providers", *numeric, "Worst output's error"], rows, numeric)
+
+
+@view.register
+def _divergence(row: Divergence) -> list[Block]:
+    facts: dict[str, Inline] = {
+        "Value": Name(row.value),
+        "Own error": error_text(row.own_error),
+        "Inherited error": error_text(row.inherited_error),
+        "Stands for": names(row.sources, 6),
+    }
+    return [Note(_accusation(row), palette.BAD), Facts(facts | _case_facts(row.case))]
+
+
+@view.register
+def _case(case: NodeCase) -> list[Block]:
+    return [Title("One node as a model", Name(case.node)), Facts(_case_facts(case))]
+
+
+def _case_facts(case: NodeCase) -> dict[str, Inline]:
+    feeds: list[Inline] = [
+        [Name(name), Muted(f" {tensor_text(feed.dtype.name, feed.shape)}" if isinstance(feed, np.ndarray) else "")]
+        for name, feed in case.feeds.items()
+    ]
+    return {
+        ".model": tally(node.op_type for node in case.model.graph.node),
+        ".feeds": joined(feeds, LineBreak(", ")) or Muted("none"),
+    }
+
+
+@table_view(NodeError)
+def _error_table(rows: Sequence[NodeError]) -> list[Block]:
+    numeric = ["Own error", "Inherited", "Total"]
+    cells: list[list[Inline]] = [
+        [
+            Name(row.node),
+            row.op_type,
+            joined([provider_badge(name) for name in dict.fromkeys([row.provider_a, row.provider_b])], " "),
+            *map(error_text, (row.own_error, row.inherited_error, row.total_error)),
+        ]
+        for row in rows
+    ]
+    return [Grid(["Node", "Operator", "Providers", *numeric], cells, numeric)]
+
+
+@table_view(MovedNode)
+def _moved_table(rows: Sequence[MovedNode]) -> list[Block]:
+    cells: list[list[Inline]] = [
+        [
+            provider_badge(group[0].provider_a),
+            provider_badge(group[0].provider_b),
+            tally(row.op_type for row in group),
+            names([row.node for row in group]),
+        ]
+        for group in grouped(rows, lambda row: (row.provider_a, row.provider_b))
+    ]
+    return [Grid(["In a", "In b", "Operators", "Nodes"], cells)]
+
+
+def error_plot(comparison: Comparison, ax: Axes | None) -> Axes:
+    ax = axes_or_new(ax, (9, 3))
+    rows, is_dense = comparison.rows, len(comparison.rows) > MOST_VECTOR_MARKS
+    own = np.clip([row.own_error for row in rows], _EQUAL_AT, _MISMATCH_AT)
+    total = np.clip([row.total_error for row in rows], _EQUAL_AT, _MISMATCH_AT)
+    diverges = np.array([row.own_error > comparison.tolerance for row in rows], bool)
+    positions = np.arange(len(rows))
+    size = 3 if is_dense else 6
+    [total_line] = ax.plot(positions, total, color=palette.GREY, linewidth=1, marker=".", ms=2, rasterized=is_dense)
+    [own_dots] = ax.plot(positions[~diverges], own[~diverges], "o", color=palette.BLUE, ms=size, rasterized=is_dense)
+    ax.plot(positions[diverges], own[diverges], "X", color=palette.BAD, markersize=8, rasterized=is_dense)
+    limit = ax.axhline(max(comparison.tolerance, _EQUAL_AT), color=palette.BAD, linestyle="--", linewidth=0.8)
+    if comparison.first_divergence is not None:
+        first = int(diverges.argmax())
+        point_at(ax, comparison.first_divergence.node, first, own[first], len(rows))
+    power_ticks(ax, range(-8, 1, 2), {_EQUAL_AT: "equal", _MISMATCH_AT: "mismatch"})
+    ax.set(ylim=(_EQUAL_AT / 4, _MISMATCH_AT * 8), ylabel="relative L2 error")
+    label_positions(ax, [row.node for row in rows], "values that both sessions make, in running order")
+    legend_above(ax, [own_dots, total_line, limit], ["own error", "total error", "tolerance"])
+    return ax
+
+
+@view.register
+def _fusion_check(check: FusionCheck) -> list[Block]:
+    title = Title("Fused nodes against their bodies")
+    if not check.rows:
+        return [title, Paragraph("This session has no fused node.")]
+    wrong, tolerance = [row for row in check.rows if row.error > check.tolerance], error_text(check.tolerance)
+    fused = counted(len(check.rows), "fused node")
+    if wrong:
+        heading = Strong(f"Off by more than {tolerance}: {len(wrong):,} of {fused}. ")
+        verdict = Note(
+            [heading, "The first is ", Name(wrong[0].node), "; see ", Name(".first_divergence")], palette.BAD
+        )
+    else:
+        verdict = Note([Strong("All agree. "), f"In {fused}, no error passes {tolerance}."], palette.GOOD)
+    worst_first = sorted(check.rows, key=lambda row: -row.error)
+    table = Details(
+        [Strong("Largest errors first"), Muted(" .rows")], _fusion_table(worst_first), len(check.rows) <= 12
+    )
+    return [title, verdict, table]
+
+
+@table_view(FusionError)
+def _fusion_table(rows: Sequence[FusionError]) -> list[Block]:
+    cells: list[list[Inline]] = [
+        [Name(row.node), row.op_type, provider_badge(row.provider), f"{len(row.sources):,}", error_text(row.error)]
+        for row in rows
+    ]
+    numeric = ["Nodes replaced", "Error against the CPU"]
+    return [Grid(["Node", "Operator", "Provider", *numeric], cells, numeric)]

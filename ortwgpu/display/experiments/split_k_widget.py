@@ -1,0 +1,77 @@
+"""Sliders for a product's shape and its number of slices, above a live Split-K comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import ipywidgets
+
+from ortwgpu.analysis.arguments import whole_number
+from ortwgpu.analysis.split_k import SplitKComparison, compare_split_k
+from ortwgpu.display import palette
+from ortwgpu.display.blocks import Muted, Name, Note, Paragraph, Strong
+from ortwgpu.display.live import LiveView, show
+from ortwgpu.display.views import view
+from ortwgpu.errors import OrtError
+
+# The largest product on offer takes a software adapter a fraction of a second.
+_SIDES = [2**power for power in range(9)]
+_DEPTHS = [2**power for power in range(4, 16)]
+_SLICES = [2**power for power in range(1, 7)]
+
+
+class SplitKExplorer(LiveView):
+    """`.comparison` is the result for the latest setting that worked."""
+
+    def __init__(self, m: int, k: int, n: int, slices: int, runs: int) -> None:
+        self.runs = runs
+        self.comparison: SplitKComparison | None = None
+        self.sliders = {
+            "m": _slider("M", "Rows of the result", _SIDES, m),
+            "k": _slider("K", "Products that are added up for each element", _DEPTHS, k),
+            "n": _slider("N", "Columns of the result", _SIDES, n),
+            "slices": _slider("Splits", "How many slices K is cut into", [0, *_SLICES], slices),
+        }
+        for slider in self.sliders.values():
+            slider.observe(self.run, "value")
+        self.run_button = ipywidgets.Button(description="Run again", icon="play", layout={"width": "max-content"})
+        self.run_button.on_click(self.run)
+        self.status, self.result = ipywidgets.HTML(), ipywidgets.HTML()
+        sliders = ipywidgets.Box(list(self.sliders.values()), layout={"flex_flow": "row wrap"})
+        status_row = ipywidgets.HBox([self.run_button, self.status], layout={"align_items": "center"})
+        super().__init__([sliders, status_row, self.result])
+        self.layout.max_width = "1100px"
+        self.run()
+
+    def run(self, _: object = None) -> None:
+        m, k, n, slices = (slider.value for slider in self.sliders.values())
+        show(self.status, [Paragraph(Muted("Running…"))])
+        try:
+            self.comparison = compare_split_k((m, k, n), runs=self.runs, slices=slices)
+        except OrtError as error:  # raised from a callback, it would only reach JupyterLab's hidden log
+            blocks = [Note([Strong("This setting did not run. "), str(error)], palette.BAD)]
+            show(self.status, blocks)
+            self.set_still(blocks)
+            return
+        call = f"ortwgpu.compare_split_k(({m}, {k}, {n}), runs={self.runs}, slices={slices})"
+        show(self.status, [Paragraph(Name(call))])
+        show(self.result, view(self.comparison))
+        self.set_still(view(self.comparison))
+
+
+def explore_split_k(m: int = 32, k: int = 8192, n: int = 64, slices: int = 0, *, runs: int = 10) -> SplitKExplorer:
+    """A widget that compares the Split-K modes on M×K by K×N. With 0 slices, the provider chooses their number."""
+    m, k, n = map(whole_number, "MKN", (m, k, n))
+    return SplitKExplorer(m, k, n, whole_number("slices", slices, least=0), whole_number("runs", runs, least=2))
+
+
+def _slider(label: str, meaning: str, stops: Iterable[int], value: int) -> ipywidgets.SelectionSlider:
+    return ipywidgets.SelectionSlider(
+        options=[(f"{stop:,}" if stop else "auto", stop) for stop in sorted({*stops, value})],
+        value=value,
+        description=label,
+        tooltip=meaning,
+        continuous_update=False,
+        style={"description_width": "initial"},
+        layout={"flex": "1 1 200px", "width": "auto"},
+    )

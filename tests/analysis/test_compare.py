@@ -1,0 +1,113 @@
+import math
+
+import numpy as np
+import onnx
+import pytest
+
+import ortwgpu
+from ortwgpu import examples
+from tests.analysis.planted import (
+    CPU,
+    WEBGPU,
+    BrokenFusion,
+    host_provider,
+    on_cpu,
+    on_webgpu,
+    parse,
+    with_own_softmax,
+)
+
+ENCODER = examples.transformer(layers=2, width=32)
+
+
+@pytest.fixture(scope="module")
+def buggy():
+    return on_webgpu(ENCODER, with_own_softmax(skipped=1))
+
+
+@pytest.mark.parametrize("example", [ENCODER, examples.conv_net()], ids=lambda example: example.name)
+def test_correct_sessions_agree_whatever_they_fuse_and_lay_out(example):
+    comparison = ortwgpu.compare(on_webgpu(example), on_cpu(example), example.feeds)
+    assert comparison.first_divergence is None
+    assert 0 < max(row.own_error for row in comparison.rows) < 1e-5
+    assert len(comparison.rows) >= 6
+    assert max(comparison.output_errors.values()) < 1e-5
+
+
+@pytest.mark.parametrize("other", [on_cpu, on_webgpu])
+@pytest.mark.parametrize("side", ["a", "b"])
+def test_a_planted_kernel_is_named_even_where_the_other_session_fused_it(buggy, other, side):
+    sessions = [buggy, other(ENCODER)] if side == "a" else [other(ENCODER), buggy]
+    comparison = ortwgpu.compare(*sessions, ENCODER.feeds)
+    first = comparison.first_divergence
+    assert (first.node, first.op_type, first.at_fault) == ("layer0/attention/softmax", "Softmax", side)
+    wrong = [row.node for row in comparison.rows if row.own_error > 1e-3]
+    assert wrong == ["layer0/attention/softmax", "layer1/attention/softmax"]
+    last = comparison.rows[-1]
+    assert last.own_error < 1e-5 < 1e-3 < last.inherited_error
+    assert last.total_error == pytest.approx(last.inherited_error, rel=1e-2)
+
+
+def test_the_same_kernel_without_the_bug_is_not_accused():
+    fixed = on_webgpu(ENCODER, with_own_softmax(skipped=0))
+    assert ortwgpu.compare(fixed, on_cpu(ENCODER), ENCODER.feeds).first_divergence is None
+
+
+def test_the_exported_node_shows_the_bug_on_its_own(buggy, tmp_path):
+    path = ortwgpu.compare(buggy, on_cpu(ENCODER), ENCODER.feeds).first_divergence.export(tmp_path / "node.onnx")
+    onnx.checker.check_model(path)
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["Softmax"]
+    feeds = dict(np.load(tmp_path / "node.npz"))
+    [wrong], [right] = (each.run(None, feeds) for each in (on_webgpu(path, with_own_softmax(1)), on_cpu(path)))
+    assert wrong.sum(axis=-1).max() > 1.01
+    np.testing.assert_allclose(right.sum(axis=-1), 1, rtol=1e-5)
+
+
+def test_a_bug_in_a_fused_kernel_cannot_hide():
+    model, feeds = examples.mlp()
+    first = ortwgpu.compare(on_cpu(model), on_webgpu(model, BrokenFusion()), feeds).first_divergence
+    assert first.at_fault == "b"
+    assert first.sources == ("hidden", "hidden_bias", "relu")
+    assert [node.op_type for node in first.model.graph.node] == ["MatMul", "Add", "Relu"]
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_one_nan_or_infinity_is_a_divergence_at_any_tolerance(poison):
+    def relu(x):
+        y = np.maximum(x, 0)
+        y[0, 0] = poison
+        return y
+
+    model, feeds = examples.mlp()
+    poisoned = ortwgpu.InferenceSession(model, providers=[host_provider("Relu", relu)])
+    comparison = ortwgpu.compare(poisoned, on_cpu(model), feeds, tolerance=100)
+    assert (comparison.first_divergence.node, comparison.first_divergence.own_error) == ("relu", math.inf)
+    assert [row.node for row in comparison.rows if row.own_error] == ["relu"]
+
+
+def test_a_flipped_rounding_is_inherited_error_and_no_divergence():
+    model = parse("g (float[2] x) => (float[2] y) { [relu] r = Relu(x) [round] y = Round(r) }")
+    nudged = ortwgpu.InferenceSession(model, providers=[host_provider("Relu", lambda x: np.nextafter(x, x + 1))])
+    comparison = ortwgpu.compare(nudged, on_cpu(model), {"x": np.float32([2.5, 0])})
+    assert comparison.first_divergence is None
+    assert (comparison.rows[1].own_error, comparison.rows[1].total_error) == (0, pytest.approx(1 / 3))
+    assert "The outputs differ by more" in repr(comparison)
+
+
+def test_moved_nodes_and_their_copies_are_listed():
+    model = examples.softmax_chain()
+    forced = ortwgpu.InferenceSession(model, providers=[(WEBGPU, {"forceCpuNodeNames": "softmax"})])
+    comparison = ortwgpu.compare(on_webgpu(model), forced)
+    assert [(row.node, row.provider_a, row.provider_b) for row in comparison.moved] == [("softmax", WEBGPU, CPU)]
+    assert [len(summary.copies) for summary in comparison.summaries] == [0, 2]
+    assert comparison.first_divergence is None
+
+
+def test_bad_arguments_are_named():
+    session = on_cpu(examples.mlp())
+    with pytest.raises(ortwgpu.OrtError, match="different models"):
+        ortwgpu.compare(session, on_cpu(examples.branches()))
+    with pytest.raises(ortwgpu.OrtError, match="b must be an ortwgpu"):
+        ortwgpu.compare(session, "model.onnx")
+    with pytest.raises(ortwgpu.OrtError, match="tolerance"):
+        ortwgpu.compare(session, session, tolerance=math.nan)
