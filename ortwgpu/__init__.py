@@ -15,6 +15,7 @@ from ortwgpu.version import __version__
 if TYPE_CHECKING:
     from ortwgpu import examples
     from ortwgpu.analysis.compare import compare
+    from ortwgpu.analysis.node_check import check_fusions
     from ortwgpu.analysis.ort_log import read_ort_log
     from ortwgpu.analysis.review import review
     from ortwgpu.analysis.shader_keys import validate_shader_keys
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
     from ortwgpu.runtime.values import IOBinding, OrtValue
-    from ortwgpu.session import InferenceSession
+    from ortwgpu.session import InferenceSession, ModelMetadata
 
 _HOMES = {
     "CPUExecutionProvider": "providers.cpu",
@@ -37,10 +38,12 @@ _HOMES = {
     "IOBinding": "runtime.values",
     "InferenceSession": "session",
     "KernelRegistry": "providers",
+    "ModelMetadata": "session",
     "NodeArg": "graph.signature",
     "OrtValue": "runtime.values",
     "WebGpuExecutionProvider": "providers.webgpu",
     "assign": "graph.nodes",
+    "check_fusions": "analysis.node_check",
     "compare": "analysis.compare",
     "compare_split_k": "analysis.split_k",
     "explore": "display.explorer",
@@ -64,6 +67,7 @@ __all__ = [
     "IOBinding",
     "InferenceSession",
     "KernelRegistry",
+    "ModelMetadata",
     "NodeArg",
     "OrtError",
     "OrtValue",
@@ -73,6 +77,7 @@ __all__ = [
     "WebGpuExecutionProvider",
     "__version__",
     "assign",
+    "check_fusions",
     "compare",
     "compare_split_k",
     "examples",
@@ -81,6 +86,7 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "get_version_string",
     "insert_copies",
     "read_ort_log",
     "review",
@@ -95,6 +101,17 @@ def set_default_logger_severity(level: int) -> None:
     import logging
 
     logging.getLogger("ortwgpu").setLevel(logging.DEBUG + 10 * level)
+
+
+def get_version_string() -> str:
+    return __version__
+
+
+def _nothing_to_do(*arguments: Any, **keywords: Any) -> None:
+    """ONNX Runtime scripts call this. There is no telemetry, no DLL to find, and one level of verbosity here."""
+
+
+disable_telemetry_events = preload_dlls = set_default_logger_verbosity = _nothing_to_do
 
 
 def __getattr__(name: str) -> Any:

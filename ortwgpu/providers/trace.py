@@ -33,8 +33,9 @@ class Trace:
 
     timed: bool = True
     """Whether devices time each kernel, which costs a little."""
-    observer: Callable[[Any, Mapping[str, Any]], None] | None = None
-    """Called after each node with the node and its outputs by name, as numpy. Such a run is never a replay."""
+    observer: Callable[[Any, Mapping[str, Any]], Mapping[str, Any] | None] | None = None
+    """Called after each node with the node and its outputs by name, as numpy. It may return other values for some
+    of them, which later nodes then read. Such a run is never a replay."""
     events: list[Event] = field(default_factory=list)
     dispatches: list[Any] = field(default_factory=list)
     """What providers sent to their devices, in order."""

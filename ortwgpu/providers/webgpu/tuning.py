@@ -17,7 +17,7 @@ from ortwgpu.providers.webgpu.tensor import Tensor
 
 KERNEL_SET = "1"
 """Changes when a candidate's name comes to mean another kernel."""
-_SAMPLE_SECONDS = 0.002
+_SAMPLE_SECONDS = 0.005
 _SAMPLES = 3
 
 
@@ -86,6 +86,11 @@ class Tuner:
         recording, trace, stream.recording, stream.trace = stream.recording, stream.trace, None, None
         times: dict[str, float | None] = {}
         expected = None
+        for candidate in candidates.values():  # so that their shaders compile side by side
+            context = KernelContext(stream.target)
+            build(context, candidate)
+            for dispatch in context.dispatches:
+                stream.command_for(dispatch, Origin(None, "tuning"))
         for name, candidate in tqdm(candidates.items(), title, leave=False, delay=0.5):
             context = KernelContext(stream.target)
             output = build(context, candidate)
@@ -109,7 +114,7 @@ class Tuner:
             return (time.perf_counter() - began) / repeats
 
         sample(1)  # a software adapter compiles on first use
-        repeats = min(math.ceil(10 * _SAMPLE_SECONDS / sample(1)), 100) if not self._engine.target.is_software else 1
+        repeats = min(math.ceil(_SAMPLE_SECONDS / sample(1)), 100) if not self._engine.target.is_software else 1
         return min(sample(repeats) for _ in range(_SAMPLES)) * 1e6
 
 

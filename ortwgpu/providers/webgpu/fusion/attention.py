@@ -1,0 +1,74 @@
+"""MatMul, Softmax, MatMul, with whatever scales and masks the scores in between.
+
+Splitting and merging the heads needs no pattern: those Reshape and Transpose nodes give views, which the kernel reads.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from ortwgpu.graph.nodes import present, rank_of, readers_of
+from ortwgpu.providers import Fusion
+from ortwgpu.providers.webgpu.context import KernelContext
+from ortwgpu.providers.webgpu.fusion.matching import Matcher, formula_of, in_words, scalar_of, with_the_rest
+from ortwgpu.providers.webgpu.ops.attend import attend
+from ortwgpu.providers.webgpu.ops.product import Epilogue
+from ortwgpu.providers.webgpu.tensor import Tensor
+
+
+def attention(matcher: Matcher, first: ir.Node) -> Fusion | None:
+    if not matcher.is_free(first, "MatMul"):
+        return None
+    between = matcher.region_after(first.outputs[0], matcher.target.binding_slots - 4)
+    scores = (between[-1] if between else first).outputs[0]
+    softmax = matcher.only_reader(scores, "Softmax")
+    if softmax is None or softmax.attributes.get_int("axis", -1) not in (-1, (rank_of(scores) or 0) - 1):
+        return None
+    guard = _nan_guard(matcher, softmax.outputs[0])
+    weights = (guard[-1] if guard else softmax).outputs[0]
+    second = matcher.only_reader(weights, "MatMul")
+    if second is None or second.inputs[1] is weights or scores.dtype != first.outputs[0].dtype:
+        return None
+    values = present(second.inputs)[1]
+    if any((rank_of(value) or 0) < 2 for value in [*first.inputs, values]):
+        return None
+    (q, q_scale, q_nodes), (keys, key_scale, key_nodes) = (_unscaled(matcher, value) for value in present(first.inputs))
+    if first.inputs[0] is first.inputs[1]:
+        key_nodes = []
+    formula, masks = formula_of(between, first.outputs[0]) if between else (None, [])
+
+    def run(k: KernelContext, queries: Tensor, transposed_keys: Tensor, values: Tensor, *others: Tensor) -> Tensor:
+        epilogue = formula and Epilogue(formula, others[: len(masks)])
+        keys = transposed_keys.move_axis(-1, -2)
+        return attend(k, queries, keys, values, scale=q_scale * key_scale, scores=epilogue, nan_to_zero=bool(guard))
+
+    nodes = [*q_nodes, *key_nodes, first, *between, softmax, *guard, second]
+    steps = ", ".join(filter(None, ["MatMul", in_words(between), "Softmax", "MatMul"]))
+    reason = f"{steps} is attention. One shader computes it with a running softmax, and never stores the scores."
+    return Fusion(
+        nodes, "FusedAttention", reason, run, with_the_rest([q, keys, values, *masks], nodes), name=softmax.name
+    )
+
+
+def _unscaled(matcher: Matcher, value: ir.Value) -> tuple[ir.Value, float, list[ir.Node]]:
+    """Current exporters scale queries and keys before the product."""
+    node = matcher.private_producer(value, "Mul", "Div")
+    if node is not None:
+        left, right = present(node.inputs)
+        for source, constant in [(left, right), *([(right, left)] if node.op_type == "Mul" else [])]:
+            factor = scalar_of(constant)
+            if factor and rank_of(source) == rank_of(value):
+                return source, factor if node.op_type == "Mul" else 1 / factor, [node]
+    return value, 1.0, []
+
+
+def _nan_guard(matcher: Matcher, weights: ir.Value) -> list[ir.Node]:
+    """Where(IsNaN(weights), 0, weights), which current exporters add for rows that are masked wholly."""
+    readers = sorted(readers_of(weights), key=lambda node: node.op_type)
+    if len(readers) != 2 or weights.is_graph_output() or not matcher.is_free(readers[0], "IsNaN"):
+        return []
+    test, where = readers
+    if matcher.only_reader(test.outputs[0], "Where") is not where or where.inputs[0] is not test.outputs[0]:
+        return []
+    is_zero = scalar_of(where.inputs[1]) == 0 and rank_of(where.outputs[0]) == rank_of(weights)
+    return readers if is_zero and where.inputs[2] is weights else []

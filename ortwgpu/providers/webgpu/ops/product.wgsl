@@ -1,0 +1,115 @@
+{#- What both tiled products share: where a workgroup's tile is, how operands are read, how results are stored.
+    K and N are counted in vec4s throughout, except for u.k and u.n. -#}
+alias Vector = vec4<{{ type }}>;
+
+struct Place {
+    first_row: u32, first_column: u32,
+    start: u32, stop: u32,   // this workgroup's slice of K
+    a: u32, b: u32, y: u32, bias: u32,
+}
+
+// The slice of K varies slowest, so that workgroups which run at the same time add into the same outputs.
+fn place_of(group: u32) -> Place {
+    let tiles_n = (u.n + {{ tile.width - 1 }}u) / {{ tile.width }}u;
+    let tiles_m = (u.m + {{ tile.height - 1 }}u) / {{ tile.height }}u;
+    let tile_row = group / tiles_n;
+    let layer = tile_row / tiles_m;
+    let slice = layer / u.batches;
+    let batch = layer - slice * u.batches;
+    var place = Place();
+    place.first_row = (tile_row - layer * tiles_m) * {{ tile.height }}u;
+    place.first_column = (group - tile_row * tiles_n) * {{ tile.width // 4 }}u;
+    place.start = slice * u.slice_vectors;
+    place.stop = min(place.start + u.slice_vectors, (u.k + 3u) / 4u);
+    place.y = slice * u.y_slice_stride + batch * u.y_batch_stride;
+    place.bias = batch * u.bias_batch_stride;
+    var rest = batch;
+$$ for axis in range(batch_axes) | reverse
+    place.a += (rest % u.batch_size{{ axis }}) * u.a_batch_stride{{ axis }};
+    place.b += (rest % u.batch_size{{ axis }}) * u.b_batch_stride{{ axis }};
+    rest /= u.batch_size{{ axis }};
+$$ endfor
+    return place;
+}
+
+// An element of A is found by adding a Spot for its row and a Spot for its depth. In a convolution, a row is an
+// output pixel and a depth is a tap and channel; coordinates left of the image wrap around, and so count as outside.
+struct Spot { at: u32, {% for axis in range(spatial) %}axis{{ axis }}: u32, {% endfor %}}
+
+// Rows past the last one redo it, which spares the loop a check. They are never stored.
+fn row_spot(place: Place, row: u32) -> Spot {
+    var rest = min(row, u.m - 1u);
+    var spot = Spot();
+$$ for axis in range(spatial) | reverse
+    let outer{{ axis }} = rest / u.output_size{{ axis }};
+    spot.axis{{ axis }} = (rest - outer{{ axis }} * u.output_size{{ axis }}) * u.stride{{ axis }} - u.pad{{ axis }};
+    spot.at += spot.axis{{ axis }} * u.image_stride{{ axis }};
+    rest = outer{{ axis }};
+$$ endfor
+    spot.at += place.a + rest * u.a_row_stride;
+    return spot;
+}
+
+fn depth_spot(depth: u32) -> Spot {
+    var spot = Spot();
+$$ if spatial
+    var rest = {{ "(depth * u.channel_magic0) >> u.channel_magic1" if magic else "depth / u.channels" }};
+    spot.at = depth - rest * u.channels;
+$$ for axis in range(spatial) | reverse
+    let outer{{ axis }} = {{ "0u" if axis == 0 else "(rest * u.tap_magic%d) >> u.tap_shift%d" % (axis, axis) if magic else "rest / u.taps%d" % axis }};
+    spot.axis{{ axis }} = (rest - outer{{ axis }} * u.taps{{ axis }}) * u.dilation{{ axis }};
+    spot.at += spot.axis{{ axis }} * u.image_stride{{ axis }};
+    rest = outer{{ axis }};
+$$ endfor
+$$ else
+    spot.at = depth;
+$$ endif
+    return spot;
+}
+
+fn read_a(row: Spot, depth: Spot) -> Vector {
+$$ if spatial
+    let inside = {% for axis in range(spatial) %}{{ " & " if axis }}(row.axis{{ axis }} + depth.axis{{ axis }} < u.image_size{{ axis }}){% endfor %};
+    return select(Vector(), get_a(select(0u, row.at + depth.at, inside)), inside);
+$$ else
+    return get_a(row.at + depth.at);
+$$ endif
+}
+
+// Four rows by four columns of B.
+struct Block { x: Vector, y: Vector, z: Vector, w: Vector }
+
+fn read_b(place: Place, depth: u32, column: u32) -> Block {
+$$ if b_along_n
+    let at = place.b + 4u * depth * u.b_stride + min(column, (u.n - 1u) / 4u);
+    var block = Block();
+$$ for name in "xyzw"
+    {{ "if 4u * depth + %du < u.k " % loop.index0 if ragged and not loop.first }}{ block.{{ name }} = get_b(at + {{ loop.index0 }}u * u.b_stride); }
+$$ endfor
+    return block;
+$$ else
+$$ for index in range(4)
+    let c{{ index }} = get_b(place.b + min(4u * column + {{ index }}u, u.n - 1u) * u.b_stride + depth);
+$$ endfor
+    return Block({% for name in "xyzw" %}Vector(c0.{{ name }}, c1.{{ name }}, c2.{{ name }}, c3.{{ name }}), {% endfor %});
+$$ endif
+}
+
+{{ formula }}
+
+fn store_result(at: u32, channel: u32, sum: {{ "Vector" if tensors.y.width == 4 else type }}) {
+    let value = sum{{ " * u.alpha" if scaled }}{{ " + get_bias(channel)" if "bias" in tensors }};
+    {{ "add_y" if tensors.y.access == "atomic" else "set_y" }}(at, {{ "evaluate(at, value)" if formula else "value" }});
+}
+
+fn store_vector(place: Place, row: u32, column: u32, sum: Vector) {
+    if row >= u.m || 4u * column >= u.n { return; }
+    let first = place.y + row * u.y_row_stride;
+$$ if tensors.y.width == 4
+    store_result(first + column, place.bias + column, sum);
+$$ else
+    for (var each = 4u * column; each < min(4u * column + 4u, u.n); each++) {
+        store_result(first + each, place.bias + each, sum[each % 4u]);
+    }
+$$ endif
+}
