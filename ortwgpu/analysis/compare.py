@@ -29,7 +29,8 @@ from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument, OrtError, listing
 from ortwgpu.graph.copies import is_copy
-from ortwgpu.graph.nodes import implicit_inputs, name_of, placement_of, present, sources_of
+from ortwgpu.graph.nodes import implicit_inputs, kernel_of, name_of, placement_of, present, sources_of
+from ortwgpu.graph.operators import RANDOM
 from ortwgpu.records import Summary
 from ortwgpu.session import Feeds, InferenceSession
 
@@ -96,6 +97,8 @@ class Comparison(Displayable):
     first_divergence: Divergence | None
     """The first row whose own error passes the tolerance."""
     tolerance: float
+    random_nodes: tuple[str, ...]
+    """They have no rows: session b was given the numbers that they drew in session a."""
     output_errors: dict[str, float]
     """From ordinary warm runs, replays included."""
     moved: Table[MovedNode]
@@ -123,8 +126,16 @@ def compare(
     time_a, time_b = map(statistics.median, zip(*turns[WARM_UP_RUNS:]))
     output_errors = dict(zip(outputs, map(relative_error, a.run(outputs, feeds), b.run(outputs, feeds))))
     rows, first_divergence = _node_errors(a, b, feeds, tolerance)
-    summaries = a.summary, b.summary
-    return Comparison(rows, first_divergence, tolerance, output_errors, _moved(a, b), summaries, (time_a, time_b))
+    return Comparison(
+        rows=rows,
+        first_divergence=first_divergence,
+        tolerance=tolerance,
+        random_nodes=tuple(name_of(node) for node in a.running_model.graph if _is_random(node)),
+        output_errors=output_errors,
+        moved=_moved(a, b),
+        summaries=(a.summary, b.summary),
+        run_us=(time_a, time_b),
+    )
 
 
 def _shared_outputs(a: InferenceSession, b: InferenceSession) -> list[str]:
@@ -138,12 +149,14 @@ def _shared_outputs(a: InferenceSession, b: InferenceSession) -> list[str]:
 def _node_errors(
     a: InferenceSession, b: InferenceSession, feeds: Feeds, tolerance: float
 ) -> tuple[Table[NodeError], Divergence | None]:
-    run_a, free_b = observe(a, feeds), observe(b, feeds)
+    run_a = observe(a, feeds)
+    drawn = {each.name: each.content for each in run_a.in_main_graph() if _is_random(each.node)}
+    free_b = observe(b, feeds, lambda made: drawn.get(made.name))
     shared = _shared_values(run_a, free_b)
     led_b = observe(b, feeds, lambda made: run_a.produced[made.name].content if made.name in shared else None)
     sides = {"a": _Side(run_a, shared), "b": _Side(led_b, shared)}
     rows, first_divergence = Table([], NodeError), None
-    for name in progress(shared, "Comparing values"):
+    for name in progress([name for name in shared if name not in drawn], "Comparing values"):
         of_a, led, free = (run.produced[name] for run in (run_a, led_b, free_b))
         own_error = relative_error(of_a.content, led.content)
         # Where one session fused what the other did not, the fused node stands for the whole step.
@@ -168,6 +181,10 @@ def _node_errors(
         if own_error > tolerance and first_divergence is None:
             first_divergence = Divergence(**asdict(row), case=case_of(node, sides[side].run))
     return rows, first_divergence
+
+
+def _is_random(node: ir.Node) -> bool:
+    return node.op_type in RANDOM and not kernel_of(node).pure
 
 
 def _shared_values(run_a: Observation, run_b: Observation) -> Collection[str]:

@@ -111,3 +111,35 @@ def test_bad_arguments_are_named():
         ortwgpu.compare(session, "model.onnx")
     with pytest.raises(ortwgpu.OrtError, match="tolerance"):
         ortwgpu.compare(session, session, tolerance=math.nan)
+
+
+def test_random_numbers_are_shared_so_that_they_hide_no_bug():
+    model = parse("g (float[99] x) => (float[99] y) { [noise] n = RandomNormalLike(x) [relu] y = Relu(n) }")
+    same = ortwgpu.compare(on_cpu(model), on_cpu(model))
+    assert same.random_nodes == ("noise",)
+    assert [(row.node, row.total_error) for row in same.rows] == [("relu", 0)]
+    assert "draws random numbers" in repr(same)
+    wrong = ortwgpu.InferenceSession(model, providers=[host_provider("Relu", lambda x: np.abs(x))])
+    assert ortwgpu.compare(wrong, on_cpu(model)).first_divergence.node == "relu"
+
+
+def test_a_loop_counts_as_one_node():
+    model = parse("""g (int64 turns, bool go, float[2] x) => (float[2] y) {
+        [loop] y = Loop(turns, go, x) <body = b (int64 i, bool c, float[2] v) => (bool again, float[2] w) {
+            again = Identity(c) r = Relu(v) w = Add(r, x) }> }""")
+    feeds = {"turns": np.array(3), "go": np.array(True), "x": np.float32([-1, 2])}
+    assert ortwgpu.compare(ortwgpu.InferenceSession(model), on_cpu(model), feeds).first_divergence is None
+    wrong = ortwgpu.InferenceSession(model, providers=[host_provider("Relu", lambda x: -x)])
+    first = ortwgpu.compare(on_cpu(model), wrong, feeds).first_divergence
+    assert (first.node, first.at_fault) == ("loop", "b")
+    assert on_cpu(first).run(None, first.feeds)[0].tolist() == [-1, 8]
+
+
+def test_a_bug_in_a_channels_last_model_is_found_at_its_node():
+    model, feeds = examples.conv_net()
+    broken = BrokenFusion()
+    broken.victim = "block/first/relu"
+    comparison = ortwgpu.compare(on_cpu(model), on_webgpu(model, broken), feeds)
+    assert [(row.value, row.at_fault) for row in comparison.rows if row.own_error > 1e-3] == [
+        ("block/first/relu_out", "b")
+    ]

@@ -94,15 +94,18 @@ def power_ticks(ax: Axes, exponents: Iterable[int], named: Mapping[float, str]) 
     ax.minorticks_off()
 
 
-def point_at(ax: Axes, name: str, position: int, height: float, positions: int) -> None:
-    """Write a name beside a mark, on the side that has more room."""
+def point_at(ax: Axes, name: str, position: int, positions: int) -> None:
+    """Mark a position with a line, and write a name at its top, on the side that has more room."""
     is_on_left = position < positions / 2
+    ax.axvline(position, color=palette.BAD, linewidth=0.6, zorder=0)
     ax.annotate(
         printable(clip_start(name, 50)),
-        (position, height),
-        (7 if is_on_left else -7, 6),
+        (position, 1),
+        (5 if is_on_left else -5, -3),
+        xycoords=("data", "axes fraction"),
         textcoords="offset points",
         ha="left" if is_on_left else "right",
+        va="top",
         color=palette.BAD,
         fontweight="bold",
         parse_math=False,

@@ -94,7 +94,9 @@ def _verdict(comparison: Comparison) -> Note:
         content += [f" The largest is {error_text(worst.own_error)}, in ", Name(worst.node), "."]
     if max(comparison.output_errors.values()) <= comparison.tolerance:
         return Note(content, palette.GOOD)
-    if max((row.total_error for row in comparison.rows), default=0) > comparison.tolerance:
+    if comparison.random_nodes:
+        why = "the model draws random numbers. For the plot, both sessions were given the same ones."
+    elif max((row.total_error for row in comparison.rows), default=0) > comparison.tolerance:
         why = "small differences grow on the way, as when quantization rounds a number to the other side."
     else:
         why = "they agree only when run node by node. Try enableGraphCapture off, or use_deterministic_compute."
@@ -200,17 +202,18 @@ def error_plot(comparison: Comparison, ax: Axes | None) -> Axes:
     diverges = np.array([row.own_error > comparison.tolerance for row in rows], bool)
     positions = np.arange(len(rows))
     size = 3 if is_dense else 6
-    [total_line] = ax.plot(positions, total, color=palette.GREY, linewidth=1, marker=".", ms=2, rasterized=is_dense)
+    [total_rings] = ax.plot(
+        positions, total, "o", color=palette.GREY, mfc="none", mew=0.7, ms=1.6 * size, rasterized=is_dense
+    )
     [own_dots] = ax.plot(positions[~diverges], own[~diverges], "o", color=palette.BLUE, ms=size, rasterized=is_dense)
     ax.plot(positions[diverges], own[diverges], "X", color=palette.BAD, markersize=8, rasterized=is_dense)
     limit = ax.axhline(max(comparison.tolerance, _EQUAL_AT), color=palette.BAD, linestyle="--", linewidth=0.8)
     if comparison.first_divergence is not None:
-        first = int(diverges.argmax())
-        point_at(ax, comparison.first_divergence.node, first, own[first], len(rows))
+        point_at(ax, comparison.first_divergence.node, int(diverges.argmax()), len(rows))
     power_ticks(ax, range(-8, 1, 2), {_EQUAL_AT: "equal", _MISMATCH_AT: "mismatch"})
-    ax.set(ylim=(_EQUAL_AT / 4, _MISMATCH_AT * 8), ylabel="relative L2 error")
+    ax.set(ylim=(_EQUAL_AT / 4, _MISMATCH_AT * 40), ylabel="relative L2 error")
     label_positions(ax, [row.node for row in rows], "values that both sessions make, in running order")
-    legend_above(ax, [own_dots, total_line, limit], ["own error", "total error", "tolerance"])
+    legend_above(ax, [own_dots, total_rings, limit], ["own error", "total error", "tolerance"])
     return ax
 
 

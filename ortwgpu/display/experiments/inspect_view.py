@@ -126,9 +126,9 @@ def magnitude_plot(inspection: Inspection, ax: Axes | None) -> Axes:
     handles["largest float16"] = ax.axhline(FLOAT16_MAX, color=palette.BAD, linestyle="--", linewidth=0.8)
     first = next((position for position, row in enumerate(rows) if row.is_flagged), None)
     if first is not None:
-        point_at(ax, rows[first].value, first, heights[first], len(rows))
+        point_at(ax, rows[first].value, first, len(rows))
     power_ticks(ax, range(-2, 7, 2), {_LOWEST: "≤ 1e-4", _HIGHEST: "≥ 1e8", _NOT_FINITE_AT: "inf, NaN"})
-    ax.set(ylim=(_LOWEST / 3, _NOT_FINITE_AT * 20), ylabel="largest magnitude")
+    ax.set(ylim=(_LOWEST / 3, _NOT_FINITE_AT * 100), ylabel="largest magnitude")
     label_positions(ax, [row.value for row in rows], "float values, in the model's order")
     legend_above(ax, list(handles.values()), list(handles))
     return ax

@@ -53,12 +53,11 @@ def timeline(run: TimedRun, ax: Axes | None) -> Axes:
         )
     for event in run.events:
         letters = int(_LETTERS_ACROSS * event.duration_us / run.wall_us)
-        if letters >= 6:
-            name = printable(clip_start(event.node or event.kernel, letters))
+        if name := next((each for each in (event.node, event.kernel) if each and len(each) <= letters), None):
             middle = (event.start_us + event.duration_us / 2) / 1e3
             ink = "white" if _look(event)[1] in (palette.BLUE, palette.GREY) else palette.INK
             style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "parse_math": False}
-            ax.text(middle, lanes.index(event.lane), name, color=ink, **style)
+            ax.text(middle, lanes.index(event.lane), printable(name), color=ink, **style)
     label_rows(ax, lanes)
     ax.set(xlim=(0, run.wall_us / 1e3), xlabel="milliseconds")
     legend_above(ax, list(handles.values()), list(handles))

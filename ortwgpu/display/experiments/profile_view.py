@@ -52,12 +52,12 @@ def _profile(profile: Profile) -> list[Block]:
         _timeline_picture(profile.warm),
         plot_picture(lambda ax: profile.plot_kernels(ax, top=_TOP_KERNELS), "The slowest kernels", (9, height)),
     ]
+    blocks.append(Details([Strong("By kernel"), Muted(" .kernels")], _kernel_table(profile.kernels)))
     if profile.cold:
         cold_run: list[Block] = [Paragraph(Muted(_ABOUT_COLD)), _timeline_picture(profile.cold)]
         blocks.append(Details(Strong("The cold run"), cold_run, in_text=False))
     return [
         *blocks,
-        Details([Strong("By kernel"), Muted(" .kernels")], _kernel_table(profile.kernels)),
         Details([Strong("By node"), Muted(" .nodes")], _kernel_table(profile.nodes), in_text=False),
     ]
 
@@ -73,7 +73,17 @@ def _facts(profile: Profile) -> dict[str, Inline]:
     spread = f" median of {counted(len(profile.untimed_us), kind)}, {fastest} to {slowest}"
     facts: dict[str, Inline] = {"Warm run": [Strong(duration_text(profile.run_us)), Muted(spread)]}
     if profile.cold:
-        facts["Cold run"] = [duration_text(profile.cold.wall_us), Muted(f" {_ABOUT_COLD}")]
+        facts["Cold run"] = [
+            duration_text(profile.cold.wall_us),
+            Muted(" a new session's first; shaders compile once a process"),
+        ]
+    if kernels := profile.kernels:
+        share = share_text(kernels[0].duration_us / (sum(row.duration_us for row in kernels) or 1.0))
+        facts["Slowest kernel"] = [
+            provider_badge(kernels[0].provider),
+            f" {kernels[0].op_type}",
+            Muted(f", {share} of kernel time"),
+        ]
     facts["Clock"] = profile.clock
     if profile.warm.wall_us <= max(profile.untimed_us):
         facts["Cost of timing"] = "less than the spread between runs"

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MODE_COLOURS = {"off": palette.GREY, "atomic": palette.VERMILLION, "ordered": palette.GREEN}
-_MOST_CELLS = 64, 96
+_MOST_CELLS = 32, 64
 """A larger result is shown by the largest difference in each block."""
+_SHADES = 24
 
 
 def heat_maps(comparison: SplitKComparison, ax: Axes | None) -> Axes:
@@ -31,7 +32,7 @@ def heat_maps(comparison: SplitKComparison, ax: Axes | None) -> Axes:
         errors = [_cells(np.abs(variant.results[0] - variant.reference)) for variant in variants]
     rows = [("between\nruns", spreads, palette.VERMILLION), ("from\nfloat64", errors, palette.BLUE)]
     for row, (label, maps, colour) in enumerate(rows):
-        colours = LinearSegmentedColormap.from_list(label, [(palette.GREY, 0.12), (colour, 1.0)])
+        colours = LinearSegmentedColormap.from_list(label, [(palette.GREY, 0.12), (colour, 1.0)], _SHADES)
         largest, bottom = max(float(each.max()) for each in maps), 0.47 * (1 - row)
         for column, (variant, cells) in enumerate(zip(variants, maps)):
             panel = ax.inset_axes((0.07 + 0.285 * column, bottom, 0.27, 0.44))
