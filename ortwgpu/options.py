@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import enum
 import os
 from dataclasses import dataclass, field
@@ -78,9 +79,20 @@ class SessionOptions(_Strict):
     log_severity_level: int = -1
     log_verbosity_level: int = 0
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "graph_optimization_level" and value not in list(GraphOptimizationLevel):
+            levels = ", ".join(level.name for level in GraphOptimizationLevel)
+            raise InvalidArgument(f"{name} is {value!r}; it must be one of GraphOptimizationLevel's {levels}.")
+        if name in ("use_deterministic_compute", "enable_profiling"):
+            value = parse_flag(name, value)
+        super().__setattr__(name, value)
+
     def add_session_config_entry(self, key: str, value: object) -> None:
         if key in CONFIG_KEYS:
             value = int(parse_flag(key, value))
+        # ONNX Runtime has many more keys, which are kept and ignored. Only a near miss is taken for a mistake.
+        elif near := difflib.get_close_matches(str(key).lower(), CONFIG_KEYS, cutoff=0.84):
+            raise InvalidArgument(f"There is no config entry {key!r}. {did_you_mean(key, near)}")
         self.config_entries[key] = str(int(value) if isinstance(value, bool) else value)
 
     def get_session_config_entry(self, key: str) -> str:

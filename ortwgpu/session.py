@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import importlib
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ortwgpu.displayable import Displayable, Table
-from ortwgpu.errors import InvalidArgument
+from ortwgpu.errors import InvalidArgument, OrtError
 from ortwgpu.feeds import seeded_feeds
 from ortwgpu.graph import saved, snapshot
 from ortwgpu.graph.pipeline import PreparedModel, prepare_model
@@ -72,8 +73,9 @@ class InferenceSession(Displayable):
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         enable_fallback: bool = True,
+        disabled_optimizers: Any = None,
     ) -> None:
-        """`enable_fallback` is accepted for ONNX Runtime's sake: a failed run is never repeated on other providers."""
+        """The keywords have no effect: a failed run is never repeated, and ONNX Runtime's optimizers are not ours."""
         self._began_ns = time.perf_counter_ns()
         if not isinstance(sess_options, SessionOptions | None):
             raise InvalidArgument(f"sess_options must be ortwgpu.SessionOptions, not {type(sess_options).__name__}.")
@@ -123,6 +125,26 @@ class InferenceSession(Displayable):
         """The named outputs as numpy arrays; all of them, in order, for None."""
         return self._run(output_names, input_feed, run_options, None)
 
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feeds,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run in a new thread, then call `callback(results, user_data, error)` there. `error` is "" on success."""
+        feeds = _unwrap(input_feed)
+
+        def run_and_report() -> None:
+            try:
+                results, message = self.run(output_names, feeds, run_options), ""
+            except OrtError as error:
+                results, message = [], str(error)
+            callback(results, user_data, message)
+
+        threading.Thread(target=run_and_report, name="ortwgpu-run").start()
+
     def run_traced(self, feeds: Feeds, trace: Trace, run_options: RunOptions | None = None) -> list[Any]:
         """Run, and record in `trace` what happened."""
         return self._run(None, feeds, run_options, trace)
@@ -165,6 +187,7 @@ class InferenceSession(Displayable):
         checked = signature.check(_unwrap(feeds))
         if build.trusts_dimension_names and not signature.names_agree(checked):
             options = dataclasses.replace(self._options, optimized_model_filepath="")
+            build.executor.release_tapes()
             build = self._build = self._prepare(build.providers, build.compatibility, options, False)
         if not isinstance(run_options, RunOptions | None):
             raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
@@ -188,6 +211,9 @@ class InferenceSession(Displayable):
         self._profile = None
         return str(path)
 
+    def get_profiling_start_time_ns(self) -> int:
+        return self._began_ns
+
     def get_tuning_results(self) -> list[dict[str, Any]]:
         return tuning.get_tuning_results(self.providers)
 
@@ -198,6 +224,8 @@ class InferenceSession(Displayable):
 
     def disable_fallback(self) -> None:
         """For ONNX Runtime's sake: a failed run is never repeated on other providers."""
+
+    enable_fallback = disable_fallback
 
     # What the model is
 

@@ -35,12 +35,22 @@ def admit(model: onnx.ModelProto) -> None:
         count += function_sizes.get((node.domain, node.op_type, node.overload), 1)
         if count > limits.MAX_NODES:
             raise InvalidGraph(f"The model has more than {limits.MAX_NODES:,} nodes, which is the limit.")
-        if node.domain == "ai.onnx.ml" and node.op_type in _MAP_OPERATORS:
-            name = node.name or node.op_type
-            message = f"The node {name!r} ({node.op_type}) works on maps, which are not supported."
-            raise Unimplemented(f"{message} {_MAP_OPERATORS[node.op_type]}", name)
+        _check_node(node)
     for sparse in model.graph.sparse_initializer:
         raise Unimplemented(f"The initializer {sparse.values.name!r} is sparse. Export the model with dense weights.")
+
+
+def _check_node(node: onnx.NodeProto) -> None:
+    name = node.name or node.op_type
+    texts = [node.name, node.op_type, node.domain, *node.input, *node.output, *(each.name for each in node.attribute)]
+    if bytes in map(type, texts):  # protobuf's answer to text that it cannot decode
+        raise InvalidGraph(f"The node {name!r} holds a name that is not UTF-8 text; the file may be damaged.")
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.UNDEFINED or attribute.ref_attr_name:
+            raise InvalidGraph(f"The attribute {attribute.name!r} of node {name!r} has no type or no value.", name)
+    if node.domain == "ai.onnx.ml" and node.op_type in _MAP_OPERATORS:
+        message = f"The node {name!r} ({node.op_type}) works on maps, which are not supported."
+        raise Unimplemented(f"{message} {_MAP_OPERATORS[node.op_type]}", name)
 
 
 def _function_sizes(model: onnx.ModelProto) -> dict[tuple[str, str, str], int]:

@@ -84,7 +84,8 @@ def _combine(op_type: str, a: Size | None, b: Size | None, dims: Dims) -> Size |
         return None
     if op_type == "Div":
         return dims.quotient(a, b)
-    return dims.sum([a, b]) if op_type == "Add" else dims.product([a, b])
+    result = dims.sum([a, b]) if op_type == "Add" else dims.product([a, b])
+    return None if isinstance(result, int) and result >= 2**63 else result  # int64 wraps around
 
 
 def _where(node: ir.Node) -> Content | None:

@@ -37,10 +37,21 @@ def infer_contrib(node: ir.Node) -> list[Answer]:
     if node.op_type in ("FusedConv", "FusedGemm"):
         return [(same, dims and [None] * len(dims))]
     if node.op_type == "FusedMatMul":
-        return [(same, None)]
+        return [(same, _product_shape(node))]
     if node.op_type in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul") and node.inputs[2] is not None:
-        return [(node.inputs[2].type, None)]
+        return [(node.inputs[2].type, _product_shape(node))]
     if node.op_type == "EmbedLayerNormalization" and node.inputs[2] is not None:
         embedded = node.inputs[2].type, dims and [*dims, (dims_of(node.inputs[2]) or [None])[-1]]
         return [embedded, (ir.TensorType(ir.DataType.INT32), dims and dims[:1]), embedded]
     return []
+
+
+def _product_shape(node: ir.Node) -> list[Dim] | None:
+    a, b = dims_of(node.inputs[0]), dims_of(node.inputs[1])
+    if a is None or b is None or min(len(a), len(b)) < 2:
+        return None
+    flags = {name: node.attributes.get_int(name, 0) for name in ("transA", "transB", "transBatchA", "transBatchB")}
+    if flags["transBatchA"] or flags["transBatchB"]:
+        return [None] * max(len(a), len(b))
+    batch = a[:-2] if len(b) == 2 or a[:-2] == b[:-2] else [None] * (max(len(a), len(b)) - 2)
+    return [*batch, a[-1 if flags["transA"] else -2], b[-2 if flags["transB"] else -1]]

@@ -13,6 +13,9 @@ from ortwgpu.graph.nodes import UniqueNames
 
 Size = int | str
 
+_MOST_PARTS = 16
+"""A size made of more names than this is just another name. Squaring one again and again would double them."""
+
 
 class Dims:
     def __init__(self) -> None:
@@ -45,6 +48,8 @@ class Dims:
         if number == 1 and len(symbols) == 1:
             return symbols[0]
         factors = number, tuple(sorted(symbols))
+        if len(symbols) > _MOST_PARTS or number >= 2**63:
+            return self.named(factors, "n")
         name = self.named(factors, "×".join([*factors[1], *([str(number)] if number != 1 else [])]))
         self._factors[name] = factors
         return name
@@ -87,5 +92,6 @@ class Dims:
         if len(parts) <= 1:
             return next(iter(parts), 1)
         name = self.named(parts, f"max({','.join(sorted(parts))})")
-        self._broadcast_of[name] = parts
+        if len(parts) <= _MOST_PARTS:
+            self._broadcast_of[name] = parts
         return name

@@ -23,6 +23,8 @@ from ortwgpu.providers.registry import describe, find_schema, opset_of
 
 Shape = Sequence[Size | None]
 _LARGEST_DATA = 256
+_INFERRED_RIGHTLY_SINCE = dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), 22)
+"""Before, ONNX's inference counts a last window that starts in the padding, which no runtime computes."""
 
 
 def attributes_key(node: ir.Node) -> tuple[Any, ...]:
@@ -89,7 +91,9 @@ class Inference:
         return self.dims.fresh() if dim is None or (isinstance(dim, int) and dim < 0) else dim
 
     def _ask(self, node: ir.Node) -> list[tuple[Any, Shape | None]]:
-        schema = find_schema(node.op_type, node.domain, opset_of(node))
+        schema = find_schema(
+            node.op_type, node.domain, max(opset_of(node), _INFERRED_RIGHTLY_SINCE.get(node.op_type, 1))
+        )
         if schema is None:
             return infer_contrib(node)
         if subgraphs(node):

@@ -23,6 +23,7 @@ def load(source: ModelSource, options: SessionOptions) -> ir.Model:
     """The model as its author wrote it, with its own functions inlined and the options' dimensions fixed."""
     try:
         model = ir.serde.deserialize_model(source.skeleton)
+        _restore_declarations(model.graph, source.skeleton.graph)
     except (ir.serde.SerdeError, ValueError) as error:
         raise InvalidGraph(f"The model is malformed: {_root_cause(error)}") from error
     _tidy_domains(model)
@@ -56,6 +57,16 @@ def attach_weights(graph: ir.Graph, weights: Mapping[str, np.ndarray]) -> None:
 
 def _root_cause(error: BaseException) -> BaseException:
     return _root_cause(error.__cause__) if error.__cause__ else error
+
+
+def _restore_declarations(graph: ir.Graph, proto: onnx.GraphProto) -> None:
+    """onnx-ir lets what an output or a `value_info` says of an input or initializer replace its own declaration."""
+    for each in all_graphs(graph):
+        for value in each.initializers.values():
+            if value.const_value is not None and not value.is_graph_input():
+                value.type, value.shape = ir.TensorType(value.const_value.dtype), value.const_value.shape
+    for value, declared in zip(graph.inputs, proto.input):
+        ir.serde.deserialize_value_info_proto(declared, value)
 
 
 def _tidy_domains(model: ir.Model) -> None:

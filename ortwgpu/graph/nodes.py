@@ -176,9 +176,13 @@ def remove_unused(graph: ir.Graph) -> None:
     for node in reversed(graph):
         if not any(is_needed(value) for value in node.outputs):
             remove(graph, node)
-    for name, value in list(graph.initializers.items()):
-        if not is_needed(value) and not value.is_graph_input():
-            del graph.initializers[name]
+    remove_unused_constants(list(graph.initializers.values()))
+
+
+def remove_unused_constants(values: Iterable[ir.Value]) -> None:
+    for value in values:
+        if is_constant(value) and not is_needed(value) and value.graph is not None:
+            del value.graph.initializers[name_of(value)]
 
 
 class UniqueNames:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from ortwgpu.graph.fuse import fuse
 from ortwgpu.graph.labels import label_values
 from ortwgpu.graph.layout import convert_layout
 from ortwgpu.graph.load import attach_weights, load
+from ortwgpu.graph.nodes import all_graphs
 from ortwgpu.graph.partition import partition
 from ortwgpu.graph.saved import save_optimized
 from ortwgpu.graph.signature import Signature
@@ -81,7 +83,15 @@ def prepare_model(
     insert_copies(graph, providers)
     label_values(graph)
     record("with copies", "A copy node stands wherever a value crosses from one memory to another.")
+    weakref.finalize(model, _drop_weights, graph).atexit = False
     return PreparedModel(model, signature, Stages(stages))
+
+
+def _drop_weights(graph: ir.Graph) -> None:
+    """Nodes and values refer to each other, so a dropped graph waits for the cycle collector. Its weights need not."""
+    for each in all_graphs(graph):
+        for value in each.initializers.values():
+            value.const_value = None
 
 
 def _forced_nodes(providers: Sequence[ExecutionProvider], loaded: Stage) -> set[str]:

@@ -65,10 +65,10 @@ class Signature:
 
     def find_outputs(self, names: Sequence[str] | None) -> list[tuple[int, str]]:
         """The position and name of each named output; of all, for None."""
+        if names is not None and not isinstance(names, list | tuple):
+            raise InvalidArgument(f"Output names are a list, or None for all outputs, not {type(names).__name__}.")
         if not names:
             return [(position, output.name) for position, output in enumerate(self.outputs)]
-        if not isinstance(names, list | tuple):
-            raise InvalidArgument(f"Output names are a list, or None for all outputs, not {type(names).__name__}.")
         positions = {output.name: position for position, output in enumerate(self.outputs)}
         for name in names:
             if not isinstance(name, str) or name not in positions:
@@ -95,7 +95,7 @@ class Signature:
         """Whether dimensions with the same name have the same size. ONNX Runtime does not insist on it."""
         sizes: dict[str, int] = {}
         for name, feed in feeds.items():
-            declared = (self.inputs.get(name) or self.overridable[name]).shape
+            declared = self.inputs[name].shape if name in self.inputs else None
             for dim, size in zip(declared or (), getattr(feed, "shape", ())):
                 if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
                     return False

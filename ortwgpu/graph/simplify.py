@@ -32,6 +32,7 @@ from ortwgpu.graph.nodes import (
     readers_of,
     remove,
     remove_unused,
+    remove_unused_constants,
     replace_value,
     size_of,
     sources_of,
@@ -120,7 +121,9 @@ class _Simplifier:
                 new = add_constant(graph, old.name, array)
                 old.type, old.shape = new.type, new.shape
                 replace_value(old, new)
+        inputs = present(node.inputs)
         remove(graph, node)
+        remove_unused_constants(inputs)  # at once, or a long chain would keep every step's result
 
     def _fold(self, graph: ir.Graph, node: ir.Node) -> bool:
         content = node.outputs[0].meta.get("content")
@@ -153,7 +156,8 @@ class _Simplifier:
         sizes = [size_of(value) for value in present(node.outputs)]
         if None in sizes and node.op_type in SHAPE_FROM_ANY_INPUT | SHAPE_FROM_LATER_INPUTS and node.op_type != "Slice":
             return False
-        growth = 8 * (sum(size or 0 for size in sizes) - sum(size_of(value) or 0 for value in inputs))
+        used_up = {value for value in inputs if all(use.node is node for use in value.uses())}
+        growth = 8 * (sum(size or 0 for size in sizes) - sum(size_of(value) or 0 for value in used_up))
         if growth > self.folding_budget:
             return False
         self.folding_budget -= max(growth, 0)
@@ -167,8 +171,10 @@ class _Simplifier:
         if equal is None and _is_repeatable(node):
             outputs = tuple(bool(value.name) for value in node.outputs)
             key = node.domain, node.op_type, tuple(map(_identity, node.inputs)), attributes_key(node), outputs
-            twin = seen.setdefault(key, node)
-            equal = list(twin.outputs) if twin is not node else None
+            if key in seen and seen[key].graph is graph:  # its function body may have replaced it
+                equal = list(seen[key].outputs)
+            else:
+                seen[key] = node
         if equal is None:
             return False
         for old, new in zip(node.outputs, equal):
@@ -263,6 +269,6 @@ def _constant_value(node: ir.Node) -> np.ndarray:
     try:
         [(name, value)] = attribute_values(node).items()
         return kinds[name.removesuffix("s")](value)
-    except (KeyError, ValueError, TypeError, onnx.checker.ValidationError) as error:
+    except (KeyError, ValueError, TypeError, AssertionError, onnx.checker.ValidationError) as error:
         message = f"The Constant {name_of(node)!r} must hold exactly one dense value that fits its shape."
         raise InvalidGraph(message, node.name) from error

@@ -35,6 +35,8 @@ def upgrade(model: ir.Model) -> ir.Model:
         logger.info("The model keeps opset %d: %s", opset, error)
         return model
     _restore_names(model.graph, upgraded.graph)
+    if opset == 10:
+        _round_up_when_shrinking(upgraded.graph)
     for old, new in zip(model.graph.inputs, upgraded.graph.inputs):
         new.shape = old.shape
     return upgraded
@@ -54,6 +56,15 @@ def _convert(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             node.domain = ""
     converted.opset_import.remove(proto.opset_import[-1])
     return converted
+
+
+def _round_up_when_shrinking(graph: ir.Graph) -> None:
+    """That is what Resize's nearest mode did in opset 10. The converter always rounds down."""
+    for node in all_nodes(graph):
+        if node.op_type == "Resize" and not node.domain and (source := node.inputs[-1]) is not None:
+            scales = ir.convenience.get_const_tensor(source)
+            if scales is not None and not isinstance(scales, ir.ExternalTensor) and (scales.numpy() <= 1).all():
+                node.attributes["nearest_mode"] = ir.AttrString("nearest_mode", "ceil")
 
 
 def _restore_names(original: ir.Graph, upgraded: ir.Graph) -> None:

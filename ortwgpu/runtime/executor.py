@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
+from ortwgpu.errors import Fail
 from ortwgpu.graph.copies import Memories
 from ortwgpu.graph.nodes import all_nodes, dims_of, name_of
 from ortwgpu.graph.snapshot import dtype_name, nbytes_of
@@ -45,27 +47,47 @@ class Executor:
                 array = to_array(value.const_value)
                 self._defaults[name_of(value)] = place.upload_constant(array) if place else array
         used = {memories.provider_of(node).name for node in all_nodes(graph)}
-        self._providers = [provider for provider in providers if provider.name in used]
+        working = [provider for provider in providers if provider.name in used]
+        self._providers = _in_lock_order(working)
         self.replayer: Replayer | None = None
-        if capturing := capable(self._providers, GraphCapture):
+        if capturing := capable(working, GraphCapture):
             self.replayer = Replayer(self._plan, memories, *capturing[0])
         # A replay's results stay valid only until the next one.
         self._lock = threading.RLock() if self.replayer else contextlib.nullcontext()
 
     def run(self, feeds: Mapping[str, Any], fetches: Sequence[tuple[int, Place]], state: RunState) -> list[Any]:
         """`fetches` are output positions, each with the place where it is wanted. The results are the caller's own."""
+        try:
+            return self._run(feeds, fetches, state)
+        except KeyboardInterrupt as interrupt:
+            # A notebook keeps the traceback, and with it any provider's `running` that was only half entered or left.
+            traceback.clear_frames(interrupt.__traceback__)
+            raise
+        except MemoryError as error:
+            raise Fail(f"Out of host memory. {error}") from error
+
+    def _run(self, feeds: Mapping[str, Any], fetches: Sequence[tuple[int, Place]], state: RunState) -> list[Any]:
+        providers = self._providers
         guests = [feed.provider for feed in feeds.values() if type(feed) is DeviceFeed]
         guests += [place for _, place in fetches if place]
+        if guests:
+            # A value may belong to another session's provider. Ours does the work, so that all of it is in one queue.
+            workers = {provider.memory: provider for provider in [*guests, *providers]}
+            providers = _in_lock_order([*providers, *workers.values()])
+            fetches = [(position, place and workers[place.memory]) for position, place in fetches]
+            feeds = {
+                name: replace(feed, provider=workers[feed.provider.memory]) if type(feed) is DeviceFeed else feed
+                for name, feed in feeds.items()
+            }
         with contextlib.ExitStack() as stack:
-            for provider in sorted(dict.fromkeys([*self._providers, *guests]), key=lambda each: each.memory):
+            for provider in providers:
                 stack.enter_context(provider.running(state.trace))
-            stack.enter_context(self._lock)
-            stack.enter_context(np.errstate(all="ignore"))
-            state.check_terminate()
-            outputs = self._replay(feeds, state)
-            if outputs is None:
-                outputs = self._plan.run(self._place_inputs(feeds, state, {}), state)
-            return self._fetch(outputs, fetches, state)
+            with self._lock, np.errstate(all="ignore"):
+                state.check_terminate()
+                outputs = self._replay(feeds, state)
+                if outputs is None:
+                    outputs = self._plan.run(self._place_inputs(feeds, state, {}), state)
+                return self._fetch(outputs, fetches, state)
 
     def _place_inputs(self, feeds: Mapping[str, Any], state: RunState, placed: dict[str, Any]) -> list[Any]:
         inputs = []
@@ -150,6 +172,11 @@ class Executor:
             if place is not None and value.const_value is None
         )
         return Table(rows, Transfer)
+
+
+def _in_lock_order(providers: Iterable[ExecutionProvider]) -> list[ExecutionProvider]:
+    """Two sessions that took the same two devices in different orders could wait for each other forever."""
+    return sorted(dict.fromkeys(providers), key=lambda provider: provider.memory)
 
 
 def _own_copy(result: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortwgpu import limits
 from ortwgpu.errors import Fail, InvalidArgument, OrtError, Unimplemented
 from ortwgpu.graph.copies import FROM_HOST, Memories, is_copy
-from ortwgpu.graph.nodes import constant_of, is_constant, kernel_of, name_of, outer_values, present
+from ortwgpu.graph.nodes import constant_of, is_constant, kernel_of, name_of, outer_values, present, size_of
 from ortwgpu.options import RunOptions
 from ortwgpu.providers import HOST, ExecutionProvider
 from ortwgpu.providers.registry import describe, kernel_arguments
@@ -22,6 +24,8 @@ Place = ExecutionProvider | None
 """A provider in whose memory a value is; None is the host."""
 
 _ABSENT, _UNREAD = 0, 1  # the slots of absent inputs and of outputs that are left out
+_GROW_WITHOUT_MEMORY = ("ConstantOfShape", "Expand")
+"""Their results may be views of any size, which would exhaust memory only in whoever reads them."""
 
 
 def place_of(provider: ExecutionProvider, memory: str) -> Place:
@@ -110,6 +114,8 @@ class Plan:
             call = functools.partial(_call_with_subgraphs, provider, node, kernel_arguments(kernel, node))
         else:
             call = provider.prepare(node, kernel, kernel_arguments(kernel, node))
+            if node.op_type in _GROW_WITHOUT_MEMORY and size_of(node.outputs[0]) is None:
+                call = functools.partial(_call_within_size_limit, call)
         inputs = [self._slots[value] if value is not None and value.name else _ABSENT for value in node.inputs]
         outputs = [
             self._add(value, place_of(provider, self._memories.of_output(node, index))) if value.name else _UNREAD
@@ -176,8 +182,16 @@ class Plan:
         with span(trace, phase, provider.name, node.op_type, node.name, op_type=node.op_type):
             self._run_step(step, slots, state)
         if trace.observer is not None:
-            outputs = present(node.outputs)
-            trace.observer(node, {name_of(v): move(slots[self._slots[v]], self._places[v], None) for v in outputs})
+            self._observe(node, slots, trace.observer)
+
+    def _observe(self, node: ir.Node, slots: list[Any], observer: Callable[..., Any]) -> None:
+        """The observer may return other values for some of the outputs, which later nodes then read."""
+        outputs = {name_of(value): (self._slots[value], self._places[value]) for value in present(node.outputs)}
+        seen = {name: move(slots[slot], place, None) for name, (slot, place) in outputs.items()}
+        replacements = observer(node, seen) or {}
+        for name, (slot, place) in outputs.items():
+            if name in replacements:
+                slots[slot] = move(replacements[name], None, place)
 
     def as_function(self, outer: Sequence[Any], caller: ExecutionProvider, state: RunState) -> Callable[..., list[Any]]:
         """This subgraph as the caller's kernel sees it: inputs and outputs are in the caller's memory."""
@@ -201,6 +215,13 @@ def _call_with_subgraphs(
     provider: ExecutionProvider, node: ir.Node, arguments: dict[str, Any], bodies: dict[str, Any], *inputs: Any
 ) -> Any:
     return provider.prepare(node, kernel_of(node), arguments | bodies)(*inputs)
+
+
+def _call_within_size_limit(call: Callable[..., Any], *inputs: Any) -> Any:
+    result = call(*inputs)
+    if math.prod(shape := getattr(result, "shape", ())) > limits.MAX_TENSOR_ELEMENTS:
+        raise ValueError(f"its result has shape {list(shape)}; the limit is {limits.MAX_TENSOR_ELEMENTS:,} elements")
+    return result
 
 
 def _blame(node: ir.Node, error: Exception) -> OrtError:

@@ -16,7 +16,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
-from ortwgpu.graph.copies import Memories, is_copy
+from ortwgpu.graph.copies import FROM_HOST, Memories, is_copy
 from ortwgpu.graph.labels import Label, label_of
 from ortwgpu.graph.nodes import kernel_of, present, subgraphs
 from ortwgpu.graph.partition import short_name
@@ -47,6 +47,8 @@ class Replayer:
                 self.blockers.append(
                     Blocker(None, f"The input {value.name!r} is returned without reaching the device.")
                 )
+        if not self.blockers:
+            self.blockers = list(_dynamic_uploads(plan.graph))
         self.replays = 0
         self._seen: OrderedDict[Hashable, _Recording] = OrderedDict()
 
@@ -105,6 +107,13 @@ def _find_blockers(
     for node in graph:
         if not is_copy(node) and (reason := _why_it_blocks(node, memories, provider, policy)):
             yield Blocker(node.name, reason)
+
+
+def _dynamic_uploads(graph: ir.Graph) -> Iterator[Blocker]:
+    """An input goes through the host when a kernel there asks for its shape without declaring `shape_inputs`."""
+    for node in graph:
+        if is_copy(node) and node.op_type == FROM_HOST and label_of(source := node.outputs[0]) == Label.DYNAMIC:
+            yield Blocker(node.name, f"It makes {source.name!r} from a value on the host that can change on every run.")
 
 
 def _why_it_blocks(node: ir.Node, memories: Memories, provider: ExecutionProvider, policy: NodeAssignmentPolicy) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +12,9 @@ import onnx
 
 from ortwgpu.errors import InvalidArgument, Unimplemented, did_you_mean
 from ortwgpu.providers import HOST, ExecutionProvider
+
+_BY_ADDRESS: weakref.WeakValueDictionary[int, OrtValue] = weakref.WeakValueDictionary()
+"""The values whose `data_ptr` was asked for. Any other address is refused, since reading it could crash."""
 
 
 class OrtValue:
@@ -31,11 +36,18 @@ class OrtValue:
         return cls.ortvalue_from_numpy(zeros(shape, element_type), device_type)
 
     @classmethod
+    def from_dlpack(cls, tensor: Any) -> OrtValue:
+        return cls(np.from_dlpack(tensor))
+
+    @classmethod
     def on(cls, provider: ExecutionProvider | None, array: np.ndarray) -> OrtValue:
         if provider is None:
             return cls(array)
-        with provider.running(None):
-            return cls(provider.keep(provider.upload(array)), provider, like=array)
+        try:
+            with provider.running(None):
+                return cls(provider.keep(provider.upload(array)), provider, like=array)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"Cannot put this array on {device_name(provider)}: {error}") from error
 
     def numpy(self) -> Any:
         if self.provider is None:
@@ -45,6 +57,19 @@ class OrtValue:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """The host, where a value on a device is copied first."""
+        return np.empty(0).__dlpack_device__()
+
+    def data_ptr(self) -> int:
+        """A number that `bind_input` and `bind_output` take for this value. Only on the host is it an address."""
+        address = self.content.ctypes.data if self.provider is None else id(self)
+        _BY_ADDRESS[address] = self
+        return address
 
     def update_inplace(self, array: np.ndarray) -> None:
         array = np.asarray(array)
@@ -74,14 +99,44 @@ class OrtValue:
     def is_tensor(self) -> bool:
         return hasattr(self._like, "shape")
 
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self.content, list)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def has_value(self) -> bool:
+        return self.content is not None
+
+    def tensor_size_in_bytes(self) -> int:
+        return math.prod(self.shape()) * self.dtype().itemsize
+
     def __repr__(self) -> str:
         what = f"{self.data_type()}, {self.shape()}" if self.is_tensor() else type(self.content).__name__
         return f"OrtValue({what}, on {self.device_name()})"
 
 
 def zeros(shape: Sequence[int], element_type: Any) -> np.ndarray:
-    is_onnx_type = isinstance(element_type, int)
-    return np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(element_type) if is_onnx_type else element_type)
+    try:
+        return np.zeros(shape, _numpy_type(element_type))
+    except (KeyError, TypeError, ValueError, MemoryError) as error:
+        raise InvalidArgument(f"Cannot make a tensor of shape {shape} and type {element_type}: {error}") from error
+
+
+def _numpy_type(element_type: Any) -> Any:
+    return onnx.helper.tensor_dtype_to_np_dtype(element_type) if isinstance(element_type, int) else element_type
+
+
+def _value_at(address: int, name: str, element_type: Any, shape: Sequence[int] | None) -> OrtValue:
+    value = _BY_ADDRESS.get(address)
+    if value is None:
+        raise Unimplemented(
+            f"{name!r} can only be bound to the data_ptr() of an OrtValue that still exists. "
+            "Wrap other memory with OrtValue.ortvalue_from_numpy or OrtValue.from_dlpack."
+        )
+    if list(shape or ()) != value.shape() or _numpy_type(element_type) != value.dtype():
+        raise InvalidArgument(f"{name!r} is bound as {element_type} of shape {shape}, but that address is {value!r}.")
+    return value
 
 
 def device_name(provider: ExecutionProvider | None) -> str:
@@ -120,8 +175,10 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, value: OrtValue) -> None:
         self.inputs[name] = value
 
-    def bind_input(self, name: str, *args: Any, **kwargs: Any) -> None:
-        raise Unimplemented(f"{name!r} cannot be bound by address. Use bind_cpu_input or bind_ortvalue_input.")
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        self.inputs[name] = _value_at(buffer_ptr, name, element_type, shape)
 
     def bind_output(
         self,
@@ -133,12 +190,15 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         if buffer_ptr is not None:
-            raise Unimplemented(f"{name!r} cannot be bound by address. Use bind_ortvalue_output.")
-        self.output_places[name] = provider_for_device(device_type, self._providers)
-        self._targets.pop(name, None)
+            self.bind_ortvalue_output(name, _value_at(buffer_ptr, name, element_type, shape))
+        else:
+            self.output_places[name] = provider_for_device(device_type, self._providers)
+            self._targets.pop(name, None)
 
     def bind_ortvalue_output(self, name: str, value: OrtValue) -> None:
         """Each run replaces the contents of `value`."""
+        if not isinstance(value, OrtValue):
+            raise InvalidArgument(f"The output {name!r} must be bound to an OrtValue, not {type(value).__name__}.")
         self.output_places[name], self._targets[name] = value.provider, value
 
     def deliver(self, results: Sequence[OrtValue]) -> None:

@@ -1,0 +1,170 @@
+"""Simplifying never changes a result, and never refuses a model that ONNX Runtime runs."""
+
+import numpy as np
+import onnx
+import pytest
+
+import ortwgpu
+from tests.fakes import checked, floats, parse, session
+
+
+def operators(running):
+    return [row.op_type for row in running.assignments]
+
+
+def test_constants_fold_and_repeated_idle_and_dead_nodes_go():
+    running = checked(
+        """(float[3] x) => (float[3] y) <float[3] w = {1, 2, 3}> {
+        folded = Neg(w) same = Identity(x) one = Relu(same) twin = Relu(x) dead = Exp(x) y = Sum(one, twin, folded) }""",
+        {"x": floats(3)},
+    )
+    assert [(row.node, row.sources) for row in running.assignments] == [("one", ("one", "twin")), ("y", ("y",))]
+
+
+def test_nodes_that_differ_only_slightly_are_not_merged():
+    model = """(float[3] x) => (float[3] y, float[3] z) <float zero = {0}, float minus = {-0.0}> {
+        a = Div(x, zero) b = Div(x, minus) y = Max(a, b)
+        c = LeakyRelu<alpha=0.5>(x) d = LeakyRelu<alpha=0.25>(x) z = Sub(c, d) }"""
+    checked(model, {"x": -np.abs(floats(3))})
+
+
+def test_random_nodes_are_neither_folded_nor_merged():
+    running = session(
+        "() => (float[9] y) { a = RandomNormal<shape=[9]>() b = RandomNormal<shape=[9]>() y = Sub(a, b) }"
+    )
+    first, second = running.run(None, {})[0], running.run(None, {})[0]
+    assert first.any()
+    assert (first != second).any()
+
+
+def test_an_overridable_initializer_is_not_folded():
+    model = "(float[4] x, int64[2] s = {2, 2}) => (float[a,b] y, int64[2] z) { y = Reshape(x, s) z = Shape(y) }"
+    checked(model, [{"x": floats(4)}, {"x": floats(4), "s": np.array([4, 1])}])
+
+
+def test_shapes_are_asked_of_the_inputs_only():
+    example = ortwgpu.examples.transformer()
+    running = checked(example.model, example.feeds)
+    stage = running.stages["simplified"]
+    assert {node.inputs[0] for node in stage.nodes if node.op_type == "Shape"} <= set(stage.inputs)
+
+
+def test_an_empty_batch_runs_through_restated_shapes():
+    model = """(float[n,t,6] x) => (float[n,t,2,3] y, int64[4] z) <int64[2] heads = {2, 3}> {
+        a = Relu(x) front = Shape<end=2>(a) target = Concat<axis=0>(front, heads) y = Reshape(a, target) z = Shape(y) }"""
+    checked(model, [{"x": floats(*shape)} for shape in [(2, 5, 6), (0, 5, 6), (2, 0, 6)]])
+
+
+def test_dimensions_with_one_name_may_have_different_sizes():
+    model = """(float[n] x, float[n] u) => (float[m] y, float[m] z) {
+        a = Relu(u) size = Shape(a) y = ConstantOfShape(size) z = Expand(x, size) }"""
+    checked(model, [{"x": floats(a), "u": floats(b)} for a, b in [(3, 3), (1, 4), (2, 2)]])
+
+
+def test_a_default_value_need_not_have_the_size_that_its_dimensions_name_suggests():
+    model = parse("(float[n] x, float[1] w = {1}) => (float[m] y) { size = Shape(x) e = Expand(w, size) y = Neg(e) }")
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "n"
+    checked(model, {"x": floats(3)})
+
+
+def test_the_tensors_of_a_sequence_may_differ_in_shape():
+    model = """(seq(float[n]) s) => (int64[1] y) <int64 one = {1}> { t = SequenceAt(s, one) size = Shape(t) y = Neg(size) }"""
+    checked(model, {"s": [floats(2), floats(5)]})
+
+
+def test_stale_declared_shapes_are_not_believed():
+    model = "(float[n] x) => (int64[1] y) <float[7] a> { a = Relu(x) y = Shape(a) }"
+    assert session(model).run(None, {"x": floats(3)})[0].tolist() == [3]
+
+
+def test_an_output_or_a_value_info_does_not_redeclare_an_input_or_a_constant():
+    model = parse("(float[n] x) => (float[7] x, int64[1] y) <float[2] w = {1, 2}> { y = Shape(w) }")
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [7]))
+    assert [each.tolist() for each in session(model).run(None, {"x": [5]})] == [[5], [2]]
+
+
+def test_shape_arithmetic_wraps_around_like_int64():
+    model = """(float[2] x) => (int64[1] y) <int64[1] big = {9223372036854775807}> { s = Shape(x) y = Add(s, big) }"""
+    checked(model, {"x": floats(2)})
+
+
+def test_a_size_that_is_squared_again_and_again_is_no_trouble():
+    squares = " ".join(f"s{index + 1} = Mul(s{index}, s{index})" for index in range(60))
+    checked(f"(float[n] x) => (int64[1] s60) {{ s0 = Shape(x) {squares} }}", {"x": floats(1)})
+
+
+@pytest.mark.parametrize("opset", [11, 18, 22])
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_a_folded_shape_is_that_of_a_pool_whose_last_window_is_dropped(operator, opset):
+    pool = f"{operator}<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>"
+    model = parse(f"(float[1,1,5] x) => (int64[3] y, int64[3] z) {{ a = {pool}(x) y = Shape(a) z = Neg(y) }}", opset)
+    feeds = {"x": floats(1, 1, 5)}
+    assert session(model).run(None, feeds)[0].tolist() == session(model, level=0).run(None, feeds)[0].tolist()
+
+
+def test_a_branch_that_is_never_taken_may_be_invalid():
+    model = """(bool c, float[2] x) => (float[2] y) <float[3] w = {1, 2, 3}, int64 far = {9}> { y = If(c) <
+        then_branch = yes () => (float[2] t) { t = Neg(x) },
+        else_branch = no () => (float[2] e) { g = Gather(w, far) s = Add(x, w) e = Add(s, g) } > }"""
+    assert session(model).run(None, {"c": np.array(True), "x": [1, 2]})[0].tolist() == [-1, -2]
+
+
+def test_outputs_may_be_inputs_constants_or_each_others_twins():
+    model = """(float[2] x) => (float[2] x, float[2] w, float[2] a, float[2] b, float[2] c) <float[2] w = {1, 2}> {
+        a = Relu(x) b = Relu(x) c = Identity(a) }"""
+    running = checked(model, {"x": floats(2)})
+    assert [output.name for output in running.get_outputs()] == ["x", "w", "a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (11, "y = Softmax<axis=1>(x)"),
+        (11, "y = LogSoftmax<axis=-1>(x)"),
+        (11, "y = Hardmax<axis=2>(x)"),
+        (9, "y = Softmax(x)"),
+        (9, "a = Clip<min=-0.5>(x) y = Pad<pads=[0,0,1,0,0,0,2,1], value=3.0>(a)"),
+        (9, "a = Slice<starts=[1], ends=[3], axes=[2]>(x) y, i = TopK<k=2>(a)"),
+        (7, 'y = Upsample<scales=[1.0,1.0,2.0,3.0], mode="nearest">(x)'),
+        (7, 'y = Upsample<scales=[1.0,1.0,2.0,2.0], mode="linear">(x)'),
+        (9, 's = Constant<value=float[4] {1,1,1.5,2}>() y = Upsample<mode="linear">(x, s)'),
+        (10, 's = Constant<value=float[4] {1,1,2,2}>() y = Resize<mode="linear">(x, s)'),
+        (10, 's = Constant<value=float[4] {1,1,1.7,3}>() y = Resize<mode="nearest">(x, s)'),
+        (10, 's = Constant<value=float[4] {1,1,0.7,0.6}>() y = Resize<mode="nearest">(x, s)'),
+        (10, "a, m = Dropout<ratio=0.3>(x) y = ReduceSum<axes=[1]>(a)"),
+        (11, "a, y = Split<axis=1>(x)"),
+        (12, "a = Unsqueeze<axes=[0]>(x) b = ReduceMean<axes=[2]>(a) y = Squeeze<axes=[0]>(b)"),
+    ],
+)
+def test_an_upgraded_operator_keeps_its_old_meaning(opset, nodes):
+    running = checked(
+        parse(f"(float[1,2,4,5] x) => (float[a,b,c,d] y) {{ {nodes} }}", opset), {"x": floats(1, 2, 4, 5)}
+    )
+    assert running.running_model.opset_imports[""] == 18
+
+
+def test_a_last_axis_softmax_loses_the_converters_wrappers():
+    model = parse("(float[n,3,4] x) => (float[n,3,4] y) { a = Softmax<axis=2>(x) y = Neg(a) }", 11)
+    assert operators(checked(model, {"x": floats(2, 3, 4)})) == ["Softmax", "Neg"]
+
+
+def test_a_file_from_onnx_runtimes_optimizer_is_upgraded():
+    text = """(float[n,3,4] x) => (float[n,3,3] y) <float[4] w = {1, 2, 3, 4}> {
+        a = LayerNormalization<axis=-1>(x, w, w) b = SimplifiedLayerNormalization<axis=-1>(a, w)
+        c = com.microsoft.FusedMatMul<transB=1>(b, x) d = Softmax<axis=2>(c) y = Neg(d) }"""
+    running = checked(parse(text, 11, com_microsoft=1), {"x": floats(2, 3, 4)})
+    assert dict(running.running_model.opset_imports) == {"": 18, "com.microsoft": 1}
+    assert "Flatten" not in operators(running)
+
+
+def test_a_models_own_functions_are_inlined():
+    twice = '<domain: "mine", opset_import: ["": 21]> Twice (a) => (b) { b = Add(a, a) }'
+    model = parse("(float[2] x) => (float[2] y) { h = mine.Twice(x) y = mine.Twice(h) }", functions=twice, mine=1)
+    assert operators(checked(model, {"x": floats(2)})) == ["Add", "Add"]
+
+
+def test_the_callers_model_is_left_alone():
+    model = ortwgpu.examples.transformer().model
+    before = onnx.ModelProto.FromString(model.SerializeToString())
+    session(model)
+    assert model == before
