@@ -20,6 +20,7 @@ _FOR_ANY_THEME: dict[Any, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],  # the list is repeated in every piece of text
     "text.parse_math": False,
     "svg.fonttype": "none",
 }
@@ -36,7 +37,7 @@ def plot_picture(plot: Callable[[Axes], object], description: str, inches: tuple
         with matplotlib.rc_context(_FOR_ANY_THEME):
             figure = Figure(figsize=inches, layout="constrained")
             plot(figure.add_subplot())
-            figure.savefig(markup, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+            figure.savefig(markup, format="svg", dpi=200, transparent=True, metadata={"Date": None, "Creator": None})
         return Svg(markup.getvalue(), inches[0] * PIXELS_PER_INCH, inches[1] * PIXELS_PER_INCH)
 
     return Picture(draw, description)

@@ -63,8 +63,9 @@ def capture_line(capture: CaptureStatus) -> Inline:
     if not capture.enabled:
         return "off"
     if capture.blockers:
-        others = Muted(f" (and {len(capture.blockers) - 1} more)" if len(capture.blockers) > 1 else "")
-        return [Badge("blocked", palette.BAD), " ", capture.blockers[0].reason, others]
+        nodes = [blocker.node for blocker in capture.blockers if blocker.node]
+        why = [" by ", *names(nodes, most=1)] if nodes else [" ", capture.blockers[0].reason]
+        return [Badge("blocked", palette.BAD), *why]
     if not capture.tapes and not capture.replays:
         return ["on", Muted(", once input shapes repeat")]
     return f"on: {counted(capture.tapes, 'tape')}, {counted(capture.replays, 'replay')}"

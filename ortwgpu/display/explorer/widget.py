@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -79,11 +80,13 @@ class Explorer(LiveView):
         """Both settings are timed now, one straight after the other, so that they meet the same machine."""
         show(self.timings, [Paragraph(Muted("Timing…"))])
         with _reporting(self.timings, "The model could not be timed."):
-            now = self.session.profile(self._feeds())
-            blocks: list[Block] = [plot_picture(now.plot_kernels, "The slowest kernels")]
+            now = self.session.profile(self._feeds(), cold=False)
+            blocks = _titled_plot("Slowest kernels now", now.plot_kernels)
             if self.previous is not None:
-                before = self.previous.profile(self._feeds())
-                blocks = [plot_picture(lambda ax: before.plot_beside(now, ax=ax), "Both settings' timings"), *blocks]
+                before = self.previous.profile(self._feeds(), cold=False)
+                both = functools.partial(before.plot_beside, now, labels=("before", "now"))
+                blocks = _titled_plot("One run, before and after the last change", both) + blocks
+                blocks += _titled_plot("Slowest kernels before", before.plot_kernels)
             show(self.timings, blocks)
             self._show_session()
 
@@ -148,6 +151,10 @@ def _reporting(panel: ipywidgets.HTML, heading: str) -> Iterator[None]:
     except Exception as error:
         message = str(error) if isinstance(error, OrtError) else repr(error)
         show(panel, [Note([Strong(f"{heading} "), message], palette.BAD)])
+
+
+def _titled_plot(title: str, plot: Callable[..., object]) -> list[Block]:
+    return [Paragraph(Strong(title)), plot_picture(plot, title, (8, 2.4))]
 
 
 def _button(label: str, icon: str, action: Callable[[], None]) -> ipywidgets.Button:

@@ -1,0 +1,206 @@
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+import onnx
+import pytest
+from bs4 import BeautifulSoup
+
+import ortwgpu
+from ortwgpu.display.picture.layout import as_dot
+from ortwgpu.displayable import Displayable, Table
+from ortwgpu.errors import InvalidArgument
+from ortwgpu.records import Assignment, Copy, Shader
+from tests.display.graphs import CPU, GPU, SVG, boxes, pictures
+
+HOSTILE = "</title></svg><script>alert(1)</script><img src=x>\"'&$x$ {{7*7}} \\N \x1b[2J\x00\n]; a -> b"
+
+
+def forcing(example, *nodes):
+    return ortwgpu.InferenceSession(example, providers=[(GPU, {"forceCpuNodeNames": "\n".join(nodes)}), CPU])
+
+
+def page(shown):
+    return BeautifulSoup(shown._repr_html_(), "html.parser")
+
+
+def rows(shown):
+    return [[cell.get_text() for cell in row.find_all("td")] for row in page(shown).find_all("tr")[1:]]
+
+
+@pytest.fixture(scope="module")
+def session():
+    example = ortwgpu.examples.softmax_chain()
+    session = forcing(example, "softmax")
+    session.run(None, example.feeds)
+    return session
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    model, feeds = ortwgpu.examples.one_fallback()
+    model.graph.name = HOSTILE
+    for node in model.graph.node:
+        node.name += HOSTILE
+    model.graph.node[2].output[0] = model.graph.node[3].input[0] = HOSTILE
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = HOSTILE
+    session = ortwgpu.InferenceSession(model)
+    session.run(None, feeds)
+    return session
+
+
+def every_view(session):
+    tables = session.assignments, session.copies, session.transfers, session.shaders, session.kernel_choices
+    return [session, *tables, session.adapter, session.capture, session.stages, *session.stages, session.graph()]
+
+
+def test_the_first_view_gives_the_cost_of_each_fallback(session):
+    for shown in (repr(session), page(session).get_text()):
+        assert "1 Softmax node, 2 copies" in shown
+        assert "3 in the model → 3 running" in shown
+        assert session.adapter.name in " ".join(shown.split())
+        assert ("software" in shown) == session.adapter.is_software
+        assert "Split-K" in shown
+    assert [kind for kind, _ in boxes(session)] == ["port", "node", "download", "node", "upload", "node", "port"]
+
+
+def test_showing_a_session_runs_nothing():
+    session = ortwgpu.InferenceSession(ortwgpu.examples.mlp())
+    assert "Split-K" not in repr(session) + session._repr_html_()
+    assert not session.kernel_choices
+
+
+def test_a_copy_shows_direction_size_producer_readers_and_cause(session):
+    count, direction, value, route, cause = rows(session.copies)[0]
+    assert (count, direction) == ("1", "host ← WebGPUevery run")
+    assert value == "scores_outfloat32 32×128, 16 KiB"
+    assert route == "from scoresto softmax"
+    assert cause.startswith("softmax")
+
+
+def test_a_frozen_copy_says_so():
+    assert "frozen" in repr(Table([Copy("copy", "MemcpyFromHost", "range", "Why.", provider=GPU, every_run=False)]))
+
+
+def test_repeats_are_grouped_and_fallbacks_come_first():
+    softmaxes = [f"layer{layer}/attention/softmax" for layer in range(4)]
+    session = forcing(ortwgpu.examples.transformer(layers=4), *softmaxes)
+    assert rows(session.assignments)[0][:3] == ["4", "Softmax", "CPU"]
+    assert sum(int(row[0]) for row in rows(session.assignments)) == len(session.assignments)
+    assert sum(int(row[0]) for row in rows(session.copies)) == len(session.copies) > len(rows(session.copies))
+    assert "4 Softmax nodes, 8 copies" in repr(session)
+
+
+def test_a_stage_marks_what_changed(session):
+    stage = session.stages["with copies"]
+    assert "MemcpyToHost, MemcpyFromHost" in repr(stage)
+    assert len(pictures(stage._repr_html_())[0].findall(f".//{SVG}circle[@class='changed']")) == 2
+    assert [row[0] for row in rows(session.stages)] == [each.name for each in session.stages]
+
+
+def test_shaders_show_their_key_and_highlighted_source(session):
+    shader, shown = session.shaders[0], page(session.shaders)
+    assert shader.key in shown.get_text()
+    assert shown.pre.get_text().strip() == shader.source.strip()
+    assert shown.pre.find("span", style=lambda style: style and "color" in style)
+
+
+def test_views_need_no_script_style_sheet_or_network(session):
+    for shown in every_view(session):
+        html = page(shown)
+        assert html.get_text().strip() and repr(shown).strip()
+        assert not html.find_all(["script", "style", "link", "svg"]) and not html.find_all(id=True)
+        assert all(image["src"].startswith("data:") for image in html.find_all("img"))
+        assert "var(" not in " ".join(tag["style"] for tag in html.find_all(style=True))
+
+
+def test_names_from_the_model_stay_text(hostile, tmp_path):
+    for shown in every_view(hostile):
+        saved = BeautifulSoup(shown.save(tmp_path / "view.html").read_text("utf-8"), "html.parser")
+        for html in (page(shown), saved):
+            assert not html.find_all("script") and not html.find_all(src="x")
+        for svg in pictures(shown._repr_html_()):
+            tags = {element.tag.removeprefix(SVG) for element in svg.iter()}
+            assert tags <= {"svg", "g", "path", "rect", "circle", "text", "title"}
+        assert repr(shown).replace("\n", "").isprintable()
+    assert "<script>alert(1)</script>" in page(hostile).get_text()
+    assert "<script>alert(1)</script>" in "".join(pictures(hostile._repr_html_())[0].itertext())
+
+
+def test_no_name_reaches_graphviz(hostile):
+    dot = as_dot(hostile.graph().diagram()).string()
+    assert "0 -> 1" in dot
+    assert not any(word in dot for word in ("script", "a -> b", "determinant", "Det"))
+
+
+def test_a_long_table_counts_what_it_leaves_out_and_saves_whole(tmp_path):
+    table = Table(Assignment(f"node{n}", f"Op{n}", CPU, "Why. " * 200) for n in range(500))
+    assert len(table._repr_html_().encode()) < 110_000
+    assert f"{500 - len(rows(table))} more rows" in table._repr_html_()
+    assert "460 more rows" in repr(table)
+    assert "node499" in table.save(tmp_path / "all.html").read_text("utf-8")
+
+
+def test_many_long_shaders_stay_within_the_budget():
+    source = "let a: f32 = 1.0 + f32(b[2]);\n" * 2000
+    html = Table(Shader(f"key{n}", "add", {"size": "4"}, n, 1.0, source) for n in range(200))._repr_html_()
+    assert len(html.encode()) < 110_000
+    assert "more sections not shown" in html
+
+
+def test_a_view_saves_as_svg_or_html_only(session, tmp_path):
+    assert "MemcpyToHost" in "".join(ElementTree.parse(session.save(tmp_path / "graph.svg")).getroot().itertext())
+    assert "MemcpyToHost" in session.save(tmp_path / "report.HTML").read_text("utf-8")
+    with pytest.raises(InvalidArgument, match=r"\.html or \.svg"):
+        session.save(tmp_path / "graph.png")
+    with pytest.raises(InvalidArgument, match="no picture"):
+        session.copies.save(tmp_path / "copies.svg")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["graph.svg", "report.HTML"]
+
+
+def test_a_result_without_a_view_of_its_own_shows_its_fields():
+    @dataclass(frozen=True)
+    class Row:
+        node: str
+        error: float
+
+    @dataclass(frozen=True, repr=False)
+    class Result(Displayable):
+        is_close: bool
+        findings: Table
+
+    result = Result(False, Table([Row("<b>", 0.123456)]))
+    assert repr(result).split() == ["Result", "Is", "close", "no", "Findings", "Node", "Error", "<b>", "0.1235"]
+    assert rows(result.findings) == [["<b>", "0.1235"]]
+    assert repr(Table()) == "No rows."
+
+
+def test_a_conflict_of_shader_keys_shows_its_diff(tmp_path):
+    edge = '=== WebGPU Shader code [Add, Key="k"] {} ===\n'
+    log = tmp_path / "shaders.log"
+    log.write_text("".join(f"{edge.format('Start')}\nlet a = {n};\n{edge.format('End')}" for n in (1, 2)))
+    report = ortwgpu.validate_shader_keys(log)
+    for shown in (repr(report), page(report).get_text()):
+        assert "FAILED" in shown and "1 conflict" in shown and "+let a = 2;" in shown
+
+
+def test_text_imports_no_drawing_library():
+    script = f"""
+import sys, ortwgpu
+session = ortwgpu.InferenceSession(ortwgpu.examples.mlp(), providers=[{CPU!r}])
+for shown in (session, session.stages, session.stages[0], session.graph()):
+    repr(shown)
+print(sorted({{"matplotlib", "ipywidgets", "IPython", "pygraphviz"}} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("has_graph", [False, True])
+def test_an_onnx_runtime_log_shows_its_fallbacks_and_with_the_saved_model_a_picture(has_graph):
+    logs = Path(__file__).parents[1] / "analysis" / "ort_logs"
+    model = onnx.parser.parse_model((logs / "one_fallback.onnxtxt").read_text()) if has_graph else None
+    log = ortwgpu.read_ort_log(logs / "one_fallback.log", model)
+    assert ("1 Det node, 2 copies" if has_graph else "1 Det node:") in repr(log)
+    assert len(pictures(log._repr_html_())) == has_graph
