@@ -10,7 +10,7 @@ import pytest
 import ortwgpu
 from ortwgpu import examples
 from ortwgpu.analysis.split_k import SplitKSweep, SweepPoint, Variant
-from tests.analysis.planted import on_cpu, on_webgpu
+from tests.analysis.planted import on_cpu, on_webgpu, parse
 
 RANDOM = np.random.default_rng(1)
 A, B = RANDOM.standard_normal((8, 2048), np.float32), RANDOM.standard_normal((2048, 16), np.float32)
@@ -132,3 +132,8 @@ def test_a_sweep_times_each_k_and_shows_what_auto_chooses():
 def test_splitting_pays_only_from_where_it_keeps_paying(split_us, pays_from):
     rows = [SweepPoint(k, 100, each, 300, 2, "off") for k, each in enumerate(split_us, start=1)]
     assert SplitKSweep(1, 1, None, rows).pays_from == pays_from
+
+
+def test_split_k_is_not_blamed_for_a_models_random_numbers():
+    model = parse("g (float[8, 8] x) => (float[8, 8] y) { noise = RandomNormalLike(x) y = MatMul(noise, x) }")
+    assert "vary even with Split-K off" in repr(ortwgpu.compare_split_k(model, runs=2))

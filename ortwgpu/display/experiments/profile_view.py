@@ -85,10 +85,9 @@ def _facts(profile: Profile) -> dict[str, Inline]:
             Muted(f", {share} of kernel time"),
         ]
     facts["Clock"] = profile.clock
-    if profile.warm.wall_us <= max(profile.untimed_us):
-        facts["Cost of timing"] = "less than the spread between runs"
-    else:
-        facts["Cost of timing"] = [duration_text(profile.overhead_us), Muted(" a run, included in table and plots")]
+    is_noise = profile.warm.wall_us <= max(profile.untimed_us)
+    remark = " a run, which is within the noise" if is_noise else " a run, included in table and plots"
+    facts["Cost of timing"] = [duration_text(max(profile.overhead_us, 0)), Muted(remark)]
     return facts
 
 

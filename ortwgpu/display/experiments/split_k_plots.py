@@ -83,7 +83,7 @@ def sweep_plot(sweep: SplitKSweep, ax: Axes | None) -> Axes:
     ax.set_xticks(ks, [f"{k:,}" for k in ks])
     ax.yaxis.set_major_formatter(lambda microseconds, _: duration_text(microseconds))
     lowest, highest = ax.get_ylim()
-    if highest < 100 * lowest:  # too few powers of ten to read a time from
+    if highest < 300 * lowest:  # too few powers of ten to read a time from
         from matplotlib.ticker import LogLocator
 
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

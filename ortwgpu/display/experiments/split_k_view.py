@@ -44,7 +44,7 @@ def _comparison(comparison: SplitKComparison) -> list[Block]:
     variants = list(comparison.variants.values())
     blocks: list[Block] = [
         Title(f"Split-K on {comparison.subject}", adapter_spans(comparison.adapter)),
-        _verdict(comparison.variants["atomic"]),
+        _verdict(comparison),
         *(Note(note, palette.GREY) for note in comparison.notes),
         _variants_grid(variants),
         plot_picture(comparison.plot, "Heat maps of the differences between runs, and from float64", (9, 2.8)),
@@ -55,8 +55,14 @@ def _comparison(comparison: SplitKComparison) -> list[Block]:
     return [*blocks, Details(Strong("Why each variant chose as it did"), [_reasons(variants)], in_text=False)]
 
 
-def _verdict(atomic: Variant) -> Note:
+def _verdict(comparison: SplitKComparison) -> Note:
+    atomic, reordering = comparison.variants["atomic"], comparison.reordering
     runs = len(atomic.results)
+    if comparison.variants["off"].distinct_results > 1:
+        heading = Strong("The results vary even with Split-K off. ")
+        return Note(
+            [heading, "The model draws random numbers, or has another kernel whose order matters."], palette.BAD
+        )
     if not any(product.split_k == "atomic" for product in atomic.products):
         why = atomic.most_split.reason if atomic.most_split else "No matrix product runs on WebGPU."
         return Note([Strong("Nothing was split atomically. "), why], palette.GREY)
@@ -64,28 +70,32 @@ def _verdict(atomic: Variant) -> Note:
         heading = Strong(f"Atomic Split-K gave {atomic.distinct_results} different results in {runs} runs. ")
         return Note([heading, "Its slices add to the output as they finish, and each addition rounds."], palette.BAD)
     heading = Strong(f"Atomic Split-K gave one result in all {runs} runs, but nothing promises that. ")
-    why = "Either the adapter ran the slices in one order, as it does on one core, or every order rounded alike."
+    if len(atomic.k_slices) == 2:
+        why = "Two slices give the same sum in either order; try three or more."
+    elif reordering is not None and len(reordering.orders) > 1:
+        why = "The adapter ran the slices in one order, as it does when it has only one core free."
+    else:
+        why = "Either the adapter ran the slices in one order, as it does on one core, or every order rounded alike."
     return Note([heading, why], palette.WARNING)
 
 
 def _variants_grid(variants: Sequence[Variant]) -> Grid:
-    numeric = ["Distinct results", "Elements that differ", "Spread in ULP", "Error against float64", "Device time"]
-    rows: list[list[Inline]] = [
-        [
-            Badge(variant.mode, MODE_COLOURS[variant.mode]),
-            _how_k_was_cut(variant),
-            [Strong(str(variant.distinct_results)), Muted(f" in {len(variant.results)} runs")],
-            share_text(variant.differing_share),
-            [
-                f"{variant.typical_ulp_spread:,}",
-                Muted(f" typical, {variant.ulp_spread:,} at most" * bool(variant.ulp_spread)),
-            ],
-            error_text(variant.error),
-            duration_text(variant.device_us),
-        ]
-        for variant in variants
-    ]
-    return Grid(["splitK", "How K was cut", *numeric], rows, numeric)
+    columns = [_measures(variant) for variant in variants]
+    rows: list[list[Inline]] = [[Muted(label), *(column[label] for column in columns)] for label in columns[0]]
+    modes = [variant.mode for variant in variants]
+    return Grid(["splitK", *modes], rows, numeric=modes)
+
+
+def _measures(variant: Variant) -> dict[str, Inline]:
+    largest = f" typical, {variant.ulp_spread:,} at most" if variant.ulp_spread else ""
+    return {
+        "How K was cut": _how_k_was_cut(variant),
+        f"Distinct results in {len(variant.results)} runs": Strong(str(variant.distinct_results)),
+        "Elements that differ": share_text(variant.differing_share),
+        "Spread in last places (ULP)": [f"{variant.typical_ulp_spread:,}", Muted(largest)],
+        "Error against float64": error_text(variant.error),
+        "Device time": duration_text(variant.device_us),
+    }
 
 
 def _how_k_was_cut(variant: Variant) -> str:

@@ -36,7 +36,8 @@ class SplitKExplorer(LiveView):
             slider.observe(self.run, "value")
         self.run_button = ipywidgets.Button(description="Run again", icon="play", layout={"width": "max-content"})
         self.run_button.on_click(self.run)
-        self.status, self.result = ipywidgets.HTML(), ipywidgets.HTML()
+        self.status = ipywidgets.HTML()
+        self.result = ipywidgets.HTML(layout={"display": "block"})  # as a flex box, it would not shrink its pictures
         sliders = ipywidgets.Box(list(self.sliders.values()), layout={"flex_flow": "row wrap"})
         status_row = ipywidgets.HBox([self.run_button, self.status], layout={"align_items": "center"})
         super().__init__([sliders, status_row, self.result])
