@@ -1,6 +1,7 @@
 """A provider with its own memory that needs no GPU, and short ways to write models and sessions."""
 
 import dataclasses
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -90,7 +91,7 @@ def _name_nodes(graph):
 def chain(length, operators=("Relu", "Neg")):
     """That many nodes in a row, from x to y."""
     names = ["x", *(f"v{index}" for index in range(1, length)), "y"]
-    nodes = (f"{new} = {operators[i % len(operators)]}({old})" for i, (old, new) in enumerate(zip(names, names[1:])))
+    nodes = (f"{new} = {operators[i % len(operators)]}({old})" for i, (old, new) in enumerate(pairwise(names)))
     return parse(f"(float[n] x) => (float[n] y) {{ {' '.join(nodes)} }}")
 
 

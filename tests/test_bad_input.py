@@ -178,7 +178,8 @@ def test_damaged_files_raise_only_ort_errors():
     original = parse(
         """(float[n,2] x, bool c) => (float[n,2] y) <float[2] w = {1, 2}, int64[2] s = {-1, 2}> {
         a = Add(x, w) b = Softmax<axis=1>(a) r = Reshape(b, s) y = If(c) <
-        then_branch = yes () => (float[n,2] t) { t = Clip(r) }, else_branch = no () => (float[n,2] e) { e = Neg(a) } > }"""
+        then_branch = yes () => (float[n,2] t) { t = Clip(r) },
+        else_branch = no () => (float[n,2] e) { e = Neg(a) } > }"""
     )
     random, outcomes = np.random.default_rng(0), set()
     for trial in range(400):

@@ -89,7 +89,8 @@ def test_without_fallback_the_cpu_cannot_be_listed():
 
 def test_a_forced_node_is_neither_merged_nor_folded_nor_dropped():
     model = """(float[2,3] x) => (float[2,3] y) <float[3] w = {1, 2, 3}> {
-        one = Relu(x) twin = Relu(x) same = Identity(twin) folded = Neg(w) sum = Add(one, same) y = Add(sum, folded) }"""
+        one = Relu(x) twin = Relu(x) same = Identity(twin) folded = Neg(w) sum = Add(one, same)
+        y = Add(sum, folded) }"""
     assert list(placed(checked(model, X, FakeDevice()))) == ["one", "sum", "y"]
     forced = checked(model, X, FakeDevice(forced=["twin", "same", "folded"]))
     assert [node for node, provider in placed(forced).items() if provider == CPU] == ["twin", "same", "folded"]

@@ -15,7 +15,8 @@ def operators(running):
 def test_constants_fold_and_repeated_idle_and_dead_nodes_go():
     running = checked(
         """(float[3] x) => (float[3] y) <float[3] w = {1, 2, 3}> {
-        folded = Neg(w) same = Identity(x) one = Relu(same) twin = Relu(x) dead = Exp(x) y = Sum(one, twin, folded) }""",
+        folded = Neg(w) same = Identity(x) one = Relu(same) twin = Relu(x) dead = Exp(x)
+        y = Sum(one, twin, folded) }""",
         {"x": floats(3)},
     )
     assert [(row.node, row.sources) for row in running.assignments] == [("one", ("one", "twin")), ("y", ("y",))]
@@ -51,7 +52,8 @@ def test_shapes_are_asked_of_the_inputs_only():
 
 def test_an_empty_batch_runs_through_restated_shapes():
     model = """(float[n,t,6] x) => (float[n,t,2,3] y, int64[4] z) <int64[2] heads = {2, 3}> {
-        a = Relu(x) front = Shape<end=2>(a) target = Concat<axis=0>(front, heads) y = Reshape(a, target) z = Shape(y) }"""
+        a = Relu(x) front = Shape<end=2>(a) target = Concat<axis=0>(front, heads)
+        y = Reshape(a, target) z = Shape(y) }"""
     checked(model, [{"x": floats(*shape)} for shape in [(2, 5, 6), (0, 5, 6), (2, 0, 6)]])
 
 
@@ -68,7 +70,8 @@ def test_a_default_value_need_not_have_the_size_that_its_dimensions_name_suggest
 
 
 def test_the_tensors_of_a_sequence_may_differ_in_shape():
-    model = """(seq(float[n]) s) => (int64[1] y) <int64 one = {1}> { t = SequenceAt(s, one) size = Shape(t) y = Neg(size) }"""
+    model = """(seq(float[n]) s) => (int64[1] y) <int64 one = {1}> {
+        t = SequenceAt(s, one) size = Shape(t) y = Neg(size) }"""
     checked(model, {"s": [floats(2), floats(5)]})
 
 

@@ -6,8 +6,9 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.records import Adapter
@@ -67,6 +68,44 @@ def find_device(index: int | None, low_power: bool) -> Device:
         return _devices[index]
 
 
+Result = TypeVar("Result")
+
+
+class Job(Generic[Result]):
+    """Work on another thread. A `Future` would not do: an interrupt can leave its lock taken for good, because
+    Python code takes and frees it, and every run asks for results."""
+
+    def __init__(self, workers: ThreadPoolExecutor, work: Callable[[], Result]) -> None:
+        self._outcome: list[Result | BaseException] = []
+        self._working = threading.Lock()
+        self._working.acquire()
+        workers.submit(self._do, work)
+
+    def _do(self, work: Callable[[], Result]) -> None:
+        try:
+            self._outcome.append(work())
+        except BaseException as error:
+            self._outcome.append(error)
+        self._working.release()
+
+    def done(self) -> bool:
+        return bool(self._outcome)
+
+    def exception(self) -> BaseException | None:
+        outcome = self._wait()
+        return outcome if isinstance(outcome, BaseException) else None
+
+    def result(self) -> Result:
+        outcome = self._wait()
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    def _wait(self) -> Result | BaseException:
+        with self._working:
+            return self._outcome[0]
+
+
 class Device:
     """Hold `lock` while using it. Sessions tell by the identity of `native` that a lost device was replaced."""
 
@@ -79,9 +118,9 @@ class Device:
     def _open(self) -> None:
         from ortwgpu.providers.webgpu.native import NativeDevice
 
+        self._pipelines: OrderedDict[tuple[str, bool], Job[tuple[Handle, float]]] = OrderedDict()
         # The driver starts up while the session still works on the graph.
-        self._native = self._workers.submit(NativeDevice, self.adapter, self._handle)
-        self._pipelines: OrderedDict[tuple[str, bool], Future[tuple[Handle, float]]] = OrderedDict()
+        self._native = Job(self._workers, lambda: NativeDevice(self.adapter, self._handle))
 
     @property
     def native(self) -> NativeDevice:
@@ -89,7 +128,7 @@ class Device:
             self._open()
         return self._native.result()
 
-    def compile(self, native: NativeDevice, source: str, layout: Handle, trusted: bool) -> Future[tuple[Handle, float]]:
+    def compile(self, native: NativeDevice, source: str, layout: Handle, trusted: bool) -> Job[tuple[Handle, float]]:
         """The pipeline and its compile time in ms. Shaders compile side by side while later nodes are encoded."""
 
         def timed() -> tuple[Handle, float]:
@@ -98,7 +137,7 @@ class Device:
 
         known = self._pipelines.get((source, trusted))
         if known is None or (known.done() and known.exception()):
-            self._pipelines[source, trusted] = self._workers.submit(timed)
+            self._pipelines[source, trusted] = Job(self._workers, timed)
             if len(self._pipelines) > _MOST_PIPELINES:
                 self._pipelines.popitem(last=False)
         self._pipelines.move_to_end((source, trusted))
