@@ -89,13 +89,13 @@ def test_a_graph_with_hundreds_of_inputs_and_edges_stays_small():
 def test_named_layers_fold_at_their_own_borders(transformer):
     assert "× 6" in words(transformer.graph())
     titles = [lines[0] for _, lines in boxes(transformer.graph())]
-    assert {"embeddings/norm", "feed_forward/gelu", "shape arithmetic"} <= set(titles)
+    assert {"embeddings/norm", "feed_forward/gelu", "tensor sizes"} <= set(titles)
 
 
 def test_every_folded_box_opens_by_the_name_that_it_shows(transformer):
     names = [re.search(r"#\d+-\d+", lines[-1]) for kind, lines in boxes(transformer.graph()) if kind == "group"]
     assert any(names)
-    for name in [*(each[0] for each in names if each), "shape arithmetic"]:
+    for name in [*(each[0] for each in names if each), "tensor sizes"]:
         assert 1 < len(transformer.graph(name).positions) < len(transformer.nodes)
 
 

@@ -158,7 +158,7 @@ class _Builder:
                 if value in graph_outputs or any(each not in self.box_of for each in wiring.readers.get(value, ())):
                     yield value, box, None
         if shape_edges:
-            self.diagram.omitted.append(f"{counted(shape_edges, 'edge')} of shape arithmetic")
+            self.diagram.omitted.append(f"{counted(shape_edges, 'edge')} of tensor sizes")
 
     def _joins_two_layers(self, writer: int, reader: int) -> bool:
         first, second = self.layer_of.get(writer), self.layer_of.get(reader)

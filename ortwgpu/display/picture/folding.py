@@ -1,6 +1,6 @@
 """Reduces many nodes to a few groups, giving up the least useful detail first.
 
-1. Shape arithmetic is set aside.
+1. Nodes that only work out tensor sizes are set aside.
 2. Of repeated layers, only the first is drawn.
 3. Neighbours on the same provider share a group.
 4. Only if there are still too many do groups span providers and copies, and last of all in the main repeated layer.

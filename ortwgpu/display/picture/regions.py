@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ortwgpu.display.picture.wiring import Wiring
 from ortwgpu.errors import InvalidArgument, did_you_mean
 
-SHAPE_REGION = "shape arithmetic"
+SHAPE_REGION = "tensor sizes"
 
 
 def range_name(positions: Sequence[int]) -> str:
