@@ -251,21 +251,25 @@ class NativeDevice:
 
     def wait(self) -> None:
         """Until all submitted work is done."""
-        deadline = time.perf_counter() + _SPIN_SECONDS * self._spins  # waking from a blocking wait is slow
-        while not lib.wgpuDevicePoll(self._device, time.perf_counter() >= deadline, ffi.NULL):
-            pass
+        lib.wgpuDevicePoll(self._device, True, ffi.NULL)
         self._check()
 
     def start_reading(self, staging: Handle, size: int) -> None:
         """From here until `finish_reading`, submitting work that uses `staging` would abort the process."""
-        lib.wgpuBufferMapAsync(staging, MapMode.READ, 0, size, self._map_info[0])
         self._mapped.clear()
+        lib.wgpuBufferMapAsync(staging, MapMode.READ, 0, size, self._map_info[0])
+
+    def wait_for_reading(self) -> None:
+        deadline = time.perf_counter() + _SPIN_SECONDS * self._spins  # waking from a blocking wait is slow
+        while not self._mapped and time.perf_counter() < deadline:
+            lib.wgpuDevicePoll(self._device, False, ffi.NULL)  # what this returns does not tell that work is done
+        self.wait()
 
     def mapped_bytes(self, staging: Handle, size: int) -> np.ndarray:
-        """After `wait`. The array is valid until `finish_reading`."""
+        """After `wait_for_reading`. The array is valid until `finish_reading`."""
         if self._mapped[-1:] != [lib.WGPUMapAsyncStatus_Success]:
             self.is_lost = True
-            raise DeviceLost("The WebGPU device did not give its results back.")
+            raise DeviceLost(f"The WebGPU device did not give its results back (map status {self._mapped}).")
         return np.frombuffer(ffi.buffer(lib.wgpuBufferGetConstMappedRange(staging, 0, size), size), np.uint8)
 
     def finish_reading(self, staging: Handle) -> None:

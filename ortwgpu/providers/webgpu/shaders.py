@@ -25,6 +25,7 @@ _templates = jinja2.Environment(
     line_statement_prefix="$$",
     undefined=jinja2.StrictUndefined,
     auto_reload=False,
+    bytecode_cache=jinja2.FileSystemBytecodeCache(pattern="ortwgpu-%s.cache"),  # a fifth of a second at each start
 )
 _templates.globals.update(literal=literal, wrapped=wrapped)
 _from_text = functools.lru_cache(maxsize=128)(_templates.from_string)

@@ -232,14 +232,16 @@ class Stream:
             (buffer.handle, offset, staging.handle, start, size)
             for (buffer, offset, _, _), start, size in zip(ranges, starts, sizes)
         ]
-        self.submit(self.native.encode(copies=copies))
+        encoded = self.native.encode(copies=copies)
+        with span(self.trace, "wait", PROVIDER, "device"):  # some drivers finish the earlier work first
+            self.submit(encoded)
         self.native.start_reading(staging.handle, total)
         if self.while_waiting is not None:
             with span(self.trace, "encode", PROVIDER, "the next replay"):
                 work, self.while_waiting = self.while_waiting, None
                 work()
         with span(self.trace, "wait", PROVIDER, "device"):
-            self.native.wait()
+            self.native.wait_for_reading()
         with span(self.trace, "download", PROVIDER, "read back", nbytes=total):
             data = self.native.mapped_bytes(staging.handle, total)
             try:
