@@ -16,7 +16,7 @@ from ortwgpu.providers.webgpu.types import BOOL, computed_type
 
 
 def converted(text: str, source: str, target: str) -> str:
-    """From one WGSL type to another. An integer changes width first, so that its own sign decides how it is extended."""
+    """From one WGSL type to another. An integer changes width first, so that its own sign decides what is added."""
     if source == target:
         return text
     if "f32" in (source, target):

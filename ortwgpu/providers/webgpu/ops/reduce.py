@@ -9,23 +9,25 @@ from typing import Any
 import numpy as np
 
 from ortwgpu.providers.webgpu.context import KernelContext
+from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.registry import kernel
 from ortwgpu.providers.webgpu.ops.rows import merged, row_dispatch
 from ortwgpu.providers.webgpu.tensor import Tensor, normalize_axis
-from ortwgpu.providers.webgpu.types import FLOATS, accumulator_dtype, computed_type, literal
+from ortwgpu.providers.webgpu.types import FLOAT32, FLOATS, accumulator_dtype, computed_type, literal
 
 _PIECE = 65_536
 """Longer rows are reduced in pieces, and the pieces after that."""
 
 
-def _combination(kind: str, dtype: np.dtype) -> tuple[str, str]:
+def combination(kind: str, dtype: np.dtype) -> tuple[str, str]:
     """The WGSL that combines a and b, and the value that changes nothing."""
+    if dtype.kind == "b":
+        return ("a | b", "0u") if kind in ("sum", "max") else ("a & b", "1u")
     if kind in ("sum", "product"):
         return ("a + b", literal(0, dtype)) if kind == "sum" else ("a * b", literal(1, dtype))
     if dtype.kind == "f":
         return f"{kind}_or_nan(a, b)", literal(-np.inf if kind == "max" else np.inf)
-    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return f"{kind}(a, b)", literal(lowest if kind == "max" else highest, dtype)
+    return f"{kind}(a, b)", literal(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max, dtype)
 
 
 def reduce(
@@ -44,12 +46,12 @@ def reduce(
     result = k.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], dtype or x.dtype)
     rows_last = x.permute([*(axis for axis in range(x.ndim) if axis not in axes), *axes])
     count = length = math.prod(x.shape[axis] for axis in axes)
-    combination = _combination(kind, x.dtype)
+    combining = combination(kind, x.dtype)
     if length > _PIECE:
         pieces = k.empty((result.size, math.ceil(length / _PIECE)), accumulator_dtype(x.dtype))
-        _dispatch(k, rows_last, pieces, length, _PIECE, count, (*combination, before, "x"))
+        _dispatch(k, rows_last, pieces, length, _PIECE, count, (*combining, before, "x"))
         rows_last, length, before = pieces, pieces.shape[1], "x"
-    _dispatch(k, rows_last, result, length, length, count, (*combination, before, after))
+    _dispatch(k, rows_last, result, length, length, count, (*combining, before, after))
     return result
 
 
@@ -100,5 +102,16 @@ _register("ReduceMax", "max")
 _register("ReduceMin", "min")
 _register("ReduceL1", "sum", before="abs(x)")
 _register("ReduceSumSquare", "sum", before="x * x")
-_register("ReduceL2", "sum", before="x * x", after="sqrt(x)", types=FLOATS)
-_register("ReduceLogSum", "sum", after="log(x)", types=FLOATS)
+_register("ReduceL2", "sum", before="x * x", after="safe_sqrt(x)", types=FLOATS)
+_register("ReduceLogSum", "sum", after="safe_log(x)", types=FLOATS)
+
+
+@kernel("ReduceLogSumExp", host_inputs=(1,), types=FLOATS)
+def log_sum_exp(
+    k: KernelContext, x: Tensor, axes: np.ndarray | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Tensor:
+    """Subtracting the maximum keeps exp from overflowing. An infinite one is left in, as inf - inf would be NaN."""
+    chosen = reduced_axes(x, axes, noop_with_empty_axes)
+    peak = reduce(k, x, chosen, "max", after="select(0.0, x, is_finite(x))")
+    total = reduce(k, calculate(k, "safe_exp(a0 - a1)", x, peak, dtype=FLOAT32), chosen, "sum")
+    return without_axes(calculate(k, "a0 + safe_log(a1)", peak, total), chosen, keepdims)

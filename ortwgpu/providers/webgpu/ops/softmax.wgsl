@@ -17,7 +17,7 @@ fn run(group: u32, thread: u32) {
     if is_real {
         {{ rows.each("j") }} {
             let shifted = get_x(first + j) - peak;
-            set_y(first + j, {{ "shifted - log(total)" if logarithm else "exp(shifted) / total" }});
+            set_y(first + j, {{ "shifted - safe_log(total)" if logarithm else "exp(shifted) / total" }});
         }
     }
 }
