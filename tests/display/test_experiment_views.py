@@ -63,7 +63,7 @@ def test_the_timeline_has_a_lane_each_for_host_copies_and_device():
 
 
 def test_views_of_a_large_model_stay_small_and_keep_their_plots():
-    session = on_cpu(examples.transformer(layers=8, width=16))
+    session = on_cpu(examples.transformer(layers=16, width=16))
     for shown in (session.profile(runs=1), session.inspect(), ortwgpu.compare(session, session)):
         assert len(shown._repr_html_()) < 110_000
         assert pictures(shown)

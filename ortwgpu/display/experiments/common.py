@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_VECTOR_MARKS = 40
-"""More bars or dots than this are drawn as one image, which keeps a saved notebook small."""
+"""More bars than this are drawn as one image, which keeps a saved notebook small."""
+_MOST_DOTS = 128
 _MOST_NAMED_POSITIONS = 12
 
 
@@ -75,8 +76,20 @@ def label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.spines[["top", "right", "left"]].set_visible(False)
 
 
+def dots(
+    ax: Axes, heights: Mapping[int, float], positions: int, marker: str = "o", scale: float = 1, **style: Any
+) -> Any:
+    """A mark at each height's position. Where neighbours are too many to tell apart, the highest stands for them."""
+    block = math.ceil(positions / _MOST_DOTS)
+    highest = {position // block: position for position in sorted(heights, key=heights.__getitem__)}
+    kept, size = sorted(highest.values()), scale * (3.5 if positions > MOST_VECTOR_MARKS else 6)
+    return ax.plot(kept, [heights[position] for position in kept], marker, markersize=size, **style)[0]
+
+
 def label_positions(ax: Axes, names: Sequence[str], description: str) -> None:
     """Name each position along the x axis if there is room, and otherwise count them."""
+    if len(names) > _MOST_DOTS:
+        description += f" (the highest of every {math.ceil(len(names) / _MOST_DOTS)})"
     ax.set(xlim=(-0.5 - len(names) / 100, max(len(names), 1) * 1.01 - 0.5), xlabel=description)
     ax.spines[["top", "right"]].set_visible(False)
     if len(names) <= _MOST_NAMED_POSITIONS:

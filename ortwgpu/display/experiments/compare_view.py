@@ -30,8 +30,8 @@ from ortwgpu.display.blocks import (
     provider_badge,
 )
 from ortwgpu.display.experiments.common import (
-    MOST_VECTOR_MARKS,
     axes_or_new,
+    dots,
     duration_text,
     error_text,
     label_positions,
@@ -196,20 +196,17 @@ def _moved_table(rows: Sequence[MovedNode]) -> list[Block]:
 
 def error_plot(comparison: Comparison, ax: Axes | None) -> Axes:
     ax = axes_or_new(ax, (9, 3))
-    rows, is_dense = comparison.rows, len(comparison.rows) > MOST_VECTOR_MARKS
+    rows = comparison.rows
     own = np.clip([row.own_error for row in rows], _EQUAL_AT, _MISMATCH_AT)
     total = np.clip([row.total_error for row in rows], _EQUAL_AT, _MISMATCH_AT)
-    diverges = np.array([row.own_error > comparison.tolerance for row in rows], bool)
-    positions = np.arange(len(rows))
-    size = 3 if is_dense else 6
-    [total_rings] = ax.plot(
-        positions, total, "o", color=palette.GREY, mfc="none", mew=0.7, ms=1.6 * size, rasterized=is_dense
-    )
-    [own_dots] = ax.plot(positions[~diverges], own[~diverges], "o", color=palette.BLUE, ms=size, rasterized=is_dense)
-    ax.plot(positions[diverges], own[diverges], "X", color=palette.BAD, markersize=8, rasterized=is_dense)
+    wrong = {position: own[position] for position, row in enumerate(rows) if row.own_error > comparison.tolerance}
+    right = {position: height for position, height in enumerate(own) if position not in wrong}
+    total_rings = dots(ax, dict(enumerate(total)), len(rows), scale=1.5, color=palette.GREY, mfc="none")
+    own_dots = dots(ax, right, len(rows), color=palette.BLUE, mew=0)
+    dots(ax, wrong, len(rows), "x", scale=2, color=palette.BAD, mew=2)
     limit = ax.axhline(max(comparison.tolerance, _EQUAL_AT), color=palette.BAD, linestyle="--", linewidth=0.8)
     if comparison.first_divergence is not None:
-        point_at(ax, comparison.first_divergence.node, int(diverges.argmax()), len(rows))
+        point_at(ax, comparison.first_divergence.node, min(wrong), len(rows))
     power_ticks(ax, range(-8, 1, 2), {_EQUAL_AT: "equal", _MISMATCH_AT: "mismatch"})
     ax.set(ylim=(_EQUAL_AT / 4, _MISMATCH_AT * 40), ylabel="relative L2 error")
     label_positions(ax, [row.node for row in rows], "values that both sessions make, in running order")

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ortwgpu.analysis.inspect import FLOAT16_MAX, Inspection, ValueRange
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import (
@@ -26,8 +24,8 @@ from ortwgpu.display.blocks import (
     provider_badge,
 )
 from ortwgpu.display.experiments.common import (
-    MOST_VECTOR_MARKS,
     axes_or_new,
+    dots,
     label_positions,
     legend_above,
     point_at,
@@ -110,19 +108,15 @@ def _flags(row: ValueRange) -> list[Badge]:
 def magnitude_plot(inspection: Inspection, ax: Axes | None) -> Axes:
     ax = axes_or_new(ax, (9, 2.8))
     rows = [row for row in inspection if "float" in (row.dtype or "")]
-    heights = [_height(row) for row in rows]
-    groups: dict[tuple[str, str], list[int]] = {}
+    groups: dict[tuple[str, str], dict[int, float]] = {}
     for position, row in enumerate(rows):
         label = "recomputed" if row.recomputed else provider_label(row.provider) if row.provider else "input"
         colour = palette.GREY if row.recomputed else palette.provider_colour(row.provider)
-        groups.setdefault((label, colour), []).append(position)
-    handles, is_dense = {}, len(rows) > MOST_VECTOR_MARKS
-    for (label, colour), positions in groups.items():
-        fill, size = "none" if label == "recomputed" else colour, 3.5 if is_dense else 6
-        points = np.take(heights, positions)
-        [handles[label]] = ax.plot(
-            positions, points, "o", color=colour, mfc=fill, mew=0.7, ms=size, rasterized=is_dense
-        )
+        groups.setdefault((label, colour), {})[position] = _height(row)
+    handles = {
+        label: dots(ax, heights, len(rows), color=colour, mfc="none" if label == "recomputed" else colour)
+        for (label, colour), heights in groups.items()
+    }
     handles["largest float16"] = ax.axhline(FLOAT16_MAX, color=palette.BAD, linestyle="--", linewidth=0.8)
     first = next((position for position, row in enumerate(rows) if row.is_flagged), None)
     if first is not None:
