@@ -121,8 +121,9 @@ fn modulo_f32(a: f32, b: f32) -> f32 {
     return with_sign_of(select(left, left + b, is_opposite), b);
 }
 
-// The built-in is defined only for finite numbers above zero.
+// The built-in is defined only for finite numbers above zero, and may miss the root of a perfect square.
 fn safe_sqrt(x: f32) -> f32 {
-    let root = select(sqrt(x), x, (magnitude_bits(x) == 0u) | !is_finite(x));
+    let whole = round(sqrt(x));
+    let root = select(select(sqrt(x), whole, (whole * whole == x) & (x < 16777216.0)), x, (magnitude_bits(x) == 0u) | !is_finite(x));
     return select(root, not_a_number(), bitcast<u32>(x) > 0x80000000u);
 }
