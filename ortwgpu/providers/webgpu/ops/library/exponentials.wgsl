@@ -26,8 +26,8 @@ fn safe_log(x: f32) -> f32 {
 }
 
 fn log_one_plus(x: f32) -> f32 {
-    let ratio = x / (2.0 + x);
-    return select(safe_log(1.0 + x), 2.0 * odd_series(ratio, ratio * ratio), abs(x) < 0.5);
+    let twice_ratio = x / (1.0 + 0.5 * x);
+    return select(safe_log(1.0 + x), odd_series(twice_ratio, 0.25 * twice_ratio * twice_ratio), abs(x) < 0.5);
 }
 
 // log(exp(a) + exp(b)), without overflow.
@@ -65,11 +65,10 @@ fn power_f32(x: f32, y: f32) -> f32 {
     if magnitude_bits(y) == 0u || bitcast<u32>(x) == 0x3f800000u { return 1.0; }
     if is_nan(x) || is_nan(y) { return not_a_number(); }
     let is_whole = !is_finite(y) || y == round(y);
+    if x < 0.0 && is_finite(x) && !is_whole { return not_a_number(); }
     var magnitude = 1.0;
-    if x == 0.0 || is_infinite(x) || is_infinite(y) {
+    if x == 0.0 || x == -1.0 || is_infinite(x) || is_infinite(y) {
         magnitude = select(select(0.0, infinity(), (abs(x) > 1.0) == (y > 0.0)), 1.0, abs(x) == 1.0);
-    } else if x < 0.0 && !is_whole {
-        return not_a_number();
     } else if is_whole && abs(y) < 32.0 {
         let raised = small_power(abs(x), u32(abs(y)));
         magnitude = select(raised, 1.0 / raised, y < 0.0);
