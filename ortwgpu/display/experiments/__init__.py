@@ -6,6 +6,7 @@ from ortwgpu.display.experiments import (  # noqa: F401
     inspect_view,
     profile_plots,
     profile_view,
+    review,
     split_k_plots,
     split_k_view,
 )

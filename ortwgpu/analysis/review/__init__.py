@@ -1,0 +1,72 @@
+"""Checks what a session sends to WebGPU against the rules that a reviewer of kernels would apply."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import dataclass
+
+from ortwgpu.analysis.arguments import check_session, feeds_for
+from ortwgpu.analysis.review import computation, execution, platform
+from ortwgpu.analysis.review.evidence import Rule, gather
+from ortwgpu.displayable import Displayable, Table
+from ortwgpu.errors import EPFail
+from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+from ortwgpu.session import Feeds, InferenceSession
+
+RULES = (*computation.RULES, *execution.RULES, *platform.RULES)
+
+
+@dataclass(frozen=True)
+class Finding:
+    category: str
+    """One of "computation", "execution", "platform"."""
+    node: str | None
+    message: str
+    rule: str
+    detail: str = ""
+    """A diff, or the WGSL at fault."""
+
+
+@dataclass(frozen=True, repr=False)
+class Review(Displayable):
+    findings: Table[Finding]
+    rules: tuple[Rule, ...]
+    """The rules that were checked: none, if no node runs on WebGPU."""
+    notes: tuple[str, ...] = ()
+    """Worth knowing, though no rule is broken."""
+    dispatch_count: int = 0
+
+    @property
+    def applies(self) -> bool:
+        return bool(self.rules)
+
+
+def review(session: InferenceSession, feeds: Feeds | None = None) -> Review:
+    """Run the session twice without replay, and check every dispatch. Only what these feeds reach is seen."""
+    check_session("session", session)
+    used = {row.provider for row in session.assignments}
+    provider = next((p for p in session.providers if isinstance(p, WebGpuExecutionProvider) and p.name in used), None)
+    if provider is None:
+        return Review(Table([], Finding), ())
+    evidence = gather(session, provider, feeds_for(session, feeds))
+    findings = [
+        Finding(rule.category, breach.node, breach.message, rule.name, breach.detail)
+        for rule in RULES
+        if rule.check is not None
+        for breach in rule.check(evidence)
+    ]
+    notes = [*execution.notes(evidence), *platform.notes(evidence)]
+    if evidence.error is not None:
+        findings.insert(0, _why_the_run_stopped(evidence.error))
+        notes.insert(0, "A broken rule stopped the run, so the nodes after it were not reviewed.")
+    return Review(Table(dict.fromkeys(findings), Finding), RULES, tuple(notes), len(evidence.dispatches))
+
+
+def _why_the_run_stopped(error: EPFail) -> Finding:
+    """The provider enforces some rules on every run. The function that raised says which one was broken."""
+    raiser = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)][-1]
+    for rule in RULES:
+        if any(function.__code__ is raiser for function in rule.enforced_by):
+            message, _, detail = error.message.partition("\n")
+            return Finding(rule.category, error.node, message, rule.name, detail.strip("\n"))
+    raise error

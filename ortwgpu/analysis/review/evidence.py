@@ -1,0 +1,74 @@
+"""What a rule is, and the record of two runs that rules look at."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ortwgpu.errors import EPFail
+from ortwgpu.options import RunOptions
+from ortwgpu.providers.trace import Trace
+from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+from ortwgpu.providers.webgpu.commands import DispatchRecord
+from ortwgpu.providers.webgpu.shaders import KERNEL_MARK
+from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.runtime.values import OrtValue
+from ortwgpu.session import Feeds, InferenceSession
+
+
+@dataclass(frozen=True)
+class Evidence:
+    session: InferenceSession
+    provider: WebGpuExecutionProvider
+    dispatches: list[DispatchRecord]
+    repeated: list[DispatchRecord]
+    """The dispatches of a second run with the same feeds."""
+    fed_tensors: frozenset[int]
+    """The feeds that were on the device already."""
+    error: EPFail | None
+
+
+class Breach(NamedTuple):
+    node: str | None
+    message: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Rule:
+    category: str
+    name: str
+    statement: str
+    check: Callable[[Evidence], Iterable[Breach]] | None = field(default=None, repr=False)
+    enforced_by: tuple[Callable[..., Any], ...] = field(default=(), repr=False)
+    """The provider's own functions that stop a run which breaks it."""
+
+
+def gather(session: InferenceSession, provider: WebGpuExecutionProvider, feeds: Feeds) -> Evidence:
+    no_replay = RunOptions()
+    no_replay.add_run_config_entry("gpu_graph_id", "-1")
+    traces, error = (Trace(timed=False), Trace(timed=False)), None
+    try:
+        if provider.options.enable_tuning:  # the first run of a shape also tries the candidates that lose
+            session.run(None, feeds, no_replay)
+        for trace in traces:
+            session.run_traced(feeds, trace, no_replay)
+    except EPFail as stop:
+        error = stop
+    first, second = ([each for each in trace.dispatches if isinstance(each, DispatchRecord)] for trace in traces)
+    contents = [feed.content for feed in feeds.values() if isinstance(feed, OrtValue)]
+    fed_tensors = frozenset(each.storage.serial for each in contents if isinstance(each, Tensor))
+    return Evidence(session, provider, first, second, fed_tensors, error)
+
+
+@functools.lru_cache(maxsize=256)
+def kernel_text(source: str) -> str:
+    """The part of a shader that the kernel's author wrote, without comments."""
+    return re.sub(r"//.*|/\*(?s:.*?)\*/", "", source.partition(KERNEL_MARK)[2])
+
+
+def lines_with(pattern: str, text: str) -> str:
+    return "\n".join(line.strip() for line in text.splitlines() if re.search(pattern, line))
