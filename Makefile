@@ -1,0 +1,67 @@
+# Every target sets up what it needs: a virtual environment and, on Debian or Ubuntu, system packages.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SHADER_DUMP := $(CURDIR)/build/shaders.log
+IS_ROOT := $(filter 0,$(shell id -u))
+APT := $(if $(IS_ROOT),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+
+# $(call apt_install,why,packages)
+apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }
+
+.PHONY: help lab test lint types suite notebooks operators bench versions adapter browser
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 18
+
+lab: $(VENV)/.has-lab adapter ## open the lessons in JupyterLab
+	$(BIN)/jupyter trust notebooks/*.ipynb
+	$(BIN)/jupyter lab $(if $(IS_ROOT),--allow-root) notebooks/01-quick-start.ipynb
+
+test: $(VENV)/.has-test adapter browser ## lint, types and the suite; each runs even if another fails
+	@$(MAKE) --no-print-directory --keep-going lint types suite
+
+lint: $(VENV)/.has-test ## ruff, on code, tests and notebooks
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+types: $(VENV)/.has-test ## mypy, on the package
+	$(BIN)/mypy
+
+suite: $(VENV)/.has-test adapter browser ## pytest, then the shader keys of the whole run; TESTS=path narrows it
+	@mkdir -p build && rm -f "$(SHADER_DUMP)"
+	ORT_WEBGPU_EP_SHADER_DUMP_FILE="$(SHADER_DUMP)" $(BIN)/pytest -q -n 2 --dist worksteal $(TESTS)
+	$(BIN)/ortwgpu validate-shader-keys "$(SHADER_DUMP)"
+
+notebooks: $(VENV)/.has-test adapter ## run the lessons, and save their outputs
+	$(BIN)/python -m tests.notebooks.refresh
+
+operators: $(VENV)/.has-test ## write docs/operators.md from the kernel registries
+	$(BIN)/python -m tests.docs.operators
+
+bench: $(VENV)/.has-test adapter ## time models beside ONNX Runtime; MODELS=... picks them
+	$(BIN)/python -m tests.benchmarks.bench $(MODELS)
+
+versions: $(VENV)/.has-test adapter ## install and test with the oldest and the newest Python and dependencies
+	$(BIN)/pip install --quiet uv
+	$(BIN)/python -m tests.packaging.versions $(PYTHONS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(call apt_install,Python's venv module is missing.,python3-venv)
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-lab $(VENV)/.has-test: $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
+	@touch $@
+
+adapter:
+	@$(BIN)/ortwgpu adapters 2>/dev/null || { \
+		$(call apt_install,There is no WebGPU adapter; Mesa's Vulkan drivers give one.,$(shell cat binder/apt.txt)); \
+		$(BIN)/ortwgpu adapters; }
+
+browser:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
+		$(call apt_install,One test looks at JupyterLab in a browser.,chromium fonts-dejavu-core)

@@ -1,0 +1,45 @@
+"""Installs the project outside the checkout with the oldest and the newest versions that it declares, and tests it.
+
+The oldest gets a wheel, and the newest the last commit by its git URL. Run it with `make versions`.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+TESTS = ["tests/test_session.py", "tests/test_examples.py", "tests/graph", "tests/display/test_views.py"]
+
+
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def check(folder, python, resolution, project):
+    print(f"Python {python}, {resolution} dependencies, from {project}", flush=True)
+    uv("venv", "--python", python, folder)
+    interpreter = folder / "bin" / "python"
+    install = "pip", "install", "--python", interpreter
+    uv(*install, "--resolution", resolution, "--requirement", ROOT / "pyproject.toml", "--extra", "lab")
+    uv(*install, project)
+    subprocess.run([interpreter, ROOT / "tests/packaging/smoke.py"], cwd=folder, check=True)
+    uv(*install, "pytest", "pandas", "onnxruntime")
+    subprocess.run([interpreter, "-m", "pytest", "-q", *TESTS], cwd=ROOT, check=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("oldest", nargs="?", default="3.11", help="a Python version, or an interpreter's path")
+    parser.add_argument("newest", nargs="?", default="3.14")
+    pythons = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        uv("build", "--out-dir", folder, ROOT)
+        check(folder / "oldest", pythons.oldest, "lowest-direct", next(folder.glob("*.whl")))
+        check(folder / "newest", pythons.newest, "highest", f"git+{ROOT.as_uri()}")
+
+
+if __name__ == "__main__":
+    main()
