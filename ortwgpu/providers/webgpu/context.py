@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from ortwgpu.records import Adapter
 Bindings = Mapping[str, Tensor | Bind]
 Candidate = TypeVar("Candidate")
 
+_SEVERAL = (tuple, list)
 NO_NODE = Origin(None, "")
 MOST_ITERATIONS = 60_000
 """Loop turns that one invocation may take in all. Mesa 22 silently ends its loops after 65,535."""
@@ -36,7 +38,7 @@ class Chooser(Protocol):
         """The tuned choice for this problem, if there is one. The first candidate is the default."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     """All that a kernel's choices may depend on, apart from its inputs."""
 
@@ -44,15 +46,15 @@ class Target:
     options: WebGpuOptions
     deterministic: bool = False
 
-    @property
+    @functools.cached_property
     def is_software(self) -> bool:
         return self.adapter.is_software
 
-    @property
+    @functools.cached_property
     def segment_bytes(self) -> int:
         return self.adapter.limits["maxStorageBufferBindingSize"] // BINDING_ALIGNMENT * BINDING_ALIGNMENT
 
-    @property
+    @functools.cached_property
     def binding_slots(self) -> int:
         return self.adapter.limits["maxStorageBuffersPerShaderStage"]
 
@@ -110,8 +112,9 @@ class KernelContext:
             return
         numbers: Uniforms = {"count": count}
         for key, value in (uniforms or {}).items():
-            if isinstance(value, tuple | list):
-                numbers.update({f"{key}{index}": each for index, each in enumerate(value)})
+            if isinstance(value, _SEVERAL):
+                for index, each in enumerate(value):
+                    numbers[f"{key}{index}"] = each
             else:
                 numbers[key] = value
         accessors, storages, segment_bytes, nbytes = [], [], self.target.segment_bytes, 0

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ortwgpu.providers.webgpu.tensor import Storage, Tensor, collapse
+import numpy as np
+
+from ortwgpu.providers.webgpu.tensor import Shape, Storage, Tensor, collapse
 from ortwgpu.providers.webgpu.types import DEVICE_TYPES
 
 Uniforms = dict[str, int | float]
@@ -44,7 +48,7 @@ class Accessor(NamedTuple):
     segment_bytes: int = 0
 
 
-@dataclass
+@dataclass(slots=True, weakref_slot=True)
 class Dispatch:
     name: str
     template: str
@@ -74,39 +78,58 @@ class Dispatch:
 def make_accessor(name: str, access: str, bind: Bind, segment_bytes: int, uniforms: Uniforms) -> Accessor:
     """Choose how the tensor is reached, and add the numbers that the accessor needs to `uniforms`."""
     tensor, width, raw = bind
-    dtype, storage = DEVICE_TYPES[tensor.dtype].name, tensor.storage
-    if tensor.size == 0:
-        return Accessor(name, access, dtype, width, "empty")
-    if storage.load is not None and storage.nbytes == tensor.dtype.itemsize and not (raw and width > 1):
+    storage = tensor.storage
+    if storage.nbytes == tensor.dtype.itemsize and storage.load is not None and tensor.size and not (raw and width > 1):
         uniforms[f"{name}_low"], uniforms[f"{name}_high"] = _bits(storage.load().item(), tensor)
-        return Accessor(name, access, dtype, width, "uniform")
-    shape, strides = ((), ()) if raw else collapse(tensor.shape, tensor.strides)
-    offset, mode = tensor.offset, "scalar"
+        return Accessor(name, access, DEVICE_TYPES[tensor.dtype].name, width, "uniform")
+    view = tensor.dtype, tensor.shape, tensor.strides, tensor.offset
+    accessor, numbers = _bound(name, access, width, raw, *view, storage.nbytes, storage.is_packed, segment_bytes)
+    uniforms.update(numbers)
+    return accessor
+
+
+@functools.lru_cache(maxsize=4096)  # layers repeat, and weights stay the same from run to run
+def _bound(
+    name: str,
+    access: str,
+    width: int,
+    raw: bool,
+    dtype: np.dtype,
+    shape: Shape,
+    strides: Shape,
+    offset: int,
+    nbytes: int,
+    is_packed: bool,
+    segment_bytes: int,
+) -> tuple[Accessor, Uniforms]:
+    size, type_name = math.prod(shape), DEVICE_TYPES[dtype].name
+    if size == 0:
+        return Accessor(name, access, type_name, width, "empty"), {}
+    shape, strides = ((), ()) if raw else collapse(shape, strides)
+    mode = "scalar"
     if width > 1:
-        if tensor.size % 4 or (raw and (offset % 4 or storage.is_packed)):
+        is_aligned = offset % 4 == 0 and not is_packed
+        if size % 4 or (raw and not is_aligned):
             raise ValueError(f"{name} is bound as vec4s, but does not consist of whole, aligned vec4s")
-        mode = "vector" if raw else _vector_mode(tensor, shape, strides, access)
+        mode = "vector" if raw else _vector_mode(shape, strides, is_aligned)
     if mode in ("vector", "splat") and not raw:
         shape = (*shape[:-1], shape[-1] // 4)
     if mode == "vector":
         offset, strides = offset // 4, (*(step // 4 for step in strides[:-1]), 1)
     rank = 0 if raw or strides == (1,) else len(shape)
-    uniforms[f"{name}_offset"] = offset
+    numbers: Uniforms = {f"{name}_offset": offset}
     for axis in range(rank):
-        uniforms[f"{name}_size{axis}"], uniforms[f"{name}_stride{axis}"] = shape[axis], strides[axis]
-    if storage.nbytes <= segment_bytes:
-        return Accessor(name, access, dtype, width, mode, rank, storage.is_packed)
-    segments = -(-storage.nbytes // segment_bytes)
-    return Accessor(name, access, dtype, width, mode, rank, storage.is_packed, segments, segment_bytes)
+        numbers[f"{name}_size{axis}"], numbers[f"{name}_stride{axis}"] = shape[axis], strides[axis]
+    segments = (math.ceil(nbytes / segment_bytes), segment_bytes) if nbytes > segment_bytes else (1, 0)
+    return Accessor(name, access, type_name, width, mode, rank, is_packed, *segments), numbers
 
 
-def _vector_mode(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], access: str) -> str:
-    if shape[-1] % 4 or access == "atomic":
+def _vector_mode(shape: Shape, strides: Shape, is_aligned: bool) -> str:
+    if shape[-1] % 4:
         return "gather"
     if strides[-1] == 0:
         return "splat"
-    aligned = tensor.offset % 4 == 0 and not any(step % 4 for step in strides[:-1])
-    return "vector" if strides[-1] == 1 and aligned and not tensor.storage.is_packed else "gather"
+    return "vector" if strides[-1] == 1 and is_aligned and not any(step % 4 for step in strides[:-1]) else "gather"
 
 
 def _bits(value: Any, tensor: Tensor) -> tuple[int, int]:

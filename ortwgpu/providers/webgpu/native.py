@@ -18,10 +18,9 @@ from typing import Any
 
 import numpy as np
 from wgpu import BufferUsage, MapMode, ShaderStage
-from wgpu.backends.wgpu_native._ffi import ffi, lib
-from wgpu.backends.wgpu_native._mappings import native_flags
 
 from ortwgpu.errors import EPFail
+from ortwgpu.providers.webgpu.header import ffi, lib
 from ortwgpu.records import Adapter
 
 Handle = Any
@@ -43,6 +42,7 @@ _FEATURES = {
 }
 _SPIN_SECONDS = 0.02
 _NO_RUNTIME_CHECKS = 0
+_VULKAN_METAL_DIRECT3D = 0b1101
 
 
 class OutOfDeviceMemory(EPFail):
@@ -62,7 +62,7 @@ def find_adapters() -> list[tuple[Adapter, str, Handle]]:
     """Each Vulkan, Metal or Direct3D adapter, with its kind ("DiscreteGPU", ...) and its handle."""
     if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
         os.environ.setdefault("NODEVICE_SELECT", "1")  # Mesa would look for a desktop, and complain on stderr
-    extras = ffi.new("WGPUInstanceExtras *", {"backends": native_flags["InstanceBackend.Primary"]})
+    extras = ffi.new("WGPUInstanceExtras *", {"backends": _VULKAN_METAL_DIRECT3D})
     extras.chain.sType = lib.WGPUSType_InstanceExtras
     descriptor = ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.cast("WGPUChainedStruct *", extras)})
     instance = lib.wgpuCreateInstance(descriptor)

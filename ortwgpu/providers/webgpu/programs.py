@@ -7,14 +7,13 @@ import logging
 import os
 import struct
 from collections.abc import Hashable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.providers.webgpu import checks, shaders
 from ortwgpu.providers.webgpu.context import Target
-from ortwgpu.providers.webgpu.device import Device
+from ortwgpu.providers.webgpu.device import Device, Job
 from ortwgpu.providers.webgpu.dispatch import Dispatch
 from ortwgpu.records import Shader
 
@@ -35,7 +34,7 @@ class Program:
     writable: tuple[bool, ...]
     """For each storage binding."""
     group_layout: Handle
-    compilation: Future[tuple[Handle, float]]
+    compilation: Job[tuple[Handle, float]]
     hits: int = 0
 
     def pipeline(self, node: str | None) -> Handle:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+import weakref
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def _is_float(value: Any) -> bool:
 def identity(dispatch: Dispatch) -> Hashable:
     """Everything that the template can see, unless a cache hint stands in for the constants."""
     hint = repr(dispatch.constants) if dispatch.cache_hint is None else str(dispatch.cache_hint)
-    uniforms = tuple(dispatch.uniforms), tuple(map(_is_float, dispatch.uniforms.values()))
+    uniforms = tuple(dispatch.uniforms), tuple(map(type, dispatch.uniforms.values()))
     entry = dispatch.workgroup_size, dispatch.per_element, dispatch.fault is not None
     return dispatch.name, dispatch.template, hint, entry, uniforms, dispatch.accessors
 
@@ -111,7 +112,7 @@ def generate(dispatch: Dispatch) -> str:
     text = _templates.get_template("program.wgsl").render(
         tensors=list(tensors.values()),
         uniforms=zip(dispatch.uniforms, ("f32" if code == "f" else "u32" for code in uniform_format(dispatch))),
-        dispatch=dispatch,
+        dispatch=weakref.proxy(dispatch),  # jinja's context is a reference cycle, which must not keep the buffers
         kernel=f"{KERNEL_MARK}\n{_library_for(kernel)}\n{kernel.strip()}",
         uses_f16="f16" in kernel or any(tensor["stored"] == "f16" for tensor in tensors.values()),
     )

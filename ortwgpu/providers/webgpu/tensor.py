@@ -144,30 +144,40 @@ class Tensor:
 
     def reshaped(self, shape: Shape) -> Tensor | None:
         """A view with this shape, or None if that needs a copy."""
-        if math.prod(shape) != self.size:
-            raise ValueError(f"cannot reshape {list(self.shape)} into {list(shape)}")
-        if self.is_contiguous:
-            return self.view(shape)
-        # Each new axis must lie within one run of evenly spaced elements.
-        runs = list(zip(*collapse(self.shape, self.strides)))
-        left, step, strides = 1, 1, []
-        for size in reversed(shape):
-            if left == 1 and runs:
-                left, step = runs.pop()
-            if left % size:
-                return None
-            strides.append(step)
-            left, step = left // size, step * size
-        return self.view(shape, tuple(reversed(strides)))
+        strides = _reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else self.view(shape, strides)
 
     def has_vectors(self, axis: int = -1) -> bool:
         """Whether the elements along an axis can be read as aligned vec4s."""
-        axis %= self.ndim
-        others = (step for each, step in enumerate(self.strides) if each != axis and self.shape[each] > 1)
-        aligned = self.offset % 4 == 0 and not any(step % 4 for step in others)
-        return aligned and self.strides[axis] == 1 and self.shape[axis] % 4 == 0 and not self.storage.is_packed
+        return self.offset % 4 == 0 and not self.storage.is_packed and _has_vectors(self.shape, self.strides, axis)
 
 
+@functools.lru_cache(maxsize=4096)
+def _has_vectors(shape: Shape, strides: Shape, axis: int) -> bool:
+    others = (step for each, step in enumerate(strides) if each != axis % len(shape) and shape[each] > 1)
+    return strides[axis] == 1 and shape[axis] % 4 == 0 and not any(step % 4 for step in others)
+
+
+@functools.lru_cache(maxsize=4096)
+def _reshaped_strides(old: Shape, old_strides: Shape, new: Shape) -> Shape | None:
+    if math.prod(new) != math.prod(old):
+        raise ValueError(f"cannot reshape {list(old)} into {list(new)}")
+    if 0 in new:
+        return contiguous_strides(new)
+    # Each new axis must lie within one run of evenly spaced elements.
+    runs = list(zip(*collapse(old, old_strides)))
+    left, step, strides = 1, 1, []
+    for size in reversed(new):
+        if left == 1 and runs:
+            left, step = runs.pop()
+        if left % size:
+            return None
+        strides.append(step)
+        left, step = left // size, step * size
+    return tuple(reversed(strides))
+
+
+@functools.lru_cache(maxsize=4096)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if all(shape == shapes[0] or not shape for shape in shapes):
         return shapes[0]

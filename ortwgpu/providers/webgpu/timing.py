@@ -39,7 +39,8 @@ class KernelTimer:
             ticks = self._pool.create(16 * len(batch), "timestamps")
             encoded = self._native.encode([command.launch for command in batch], timestamps=ticks.handle)
             self._batches.append((batch, ticks, trace.now_us(), encoded))
-            self._native.submit(encoded)
+            with trace.span("wait", PROVIDER, "device"):  # some drivers finish the earlier work first
+                self._native.submit(encoded)
 
     def _launch_alone(self, command: Command, trace: Trace) -> None:
         encoded = self._native.encode([command.launch])

@@ -84,7 +84,8 @@ def attend(
         },
         flops=2 * math.prod(grid) * (q.shape[-1] + depth),
         trusted=True,
-        reason=f"a running softmax over {length} keys, so no scores are stored; {lanes_k} threads share each query's keys",
+        reason=f"a running softmax over {length} keys, so no scores are stored"
+        + f"; {lanes_k} threads share each query's keys" * (lanes_k > 1),
     )
     return result.slice(-1, 0, depth)
 

@@ -138,9 +138,8 @@ def _has_slots(k: KernelContext, product: Product, epilogue: Epilogue) -> bool:
 def select(k: KernelContext, product: Product, epilogue: Epilogue | None, shape: Shape) -> tuple[Plan, str]:
     """The tile and the Split-K for this shape, adapter, options and tuning results, and why."""
     problem, target = product.problem, k.target
-    tile, tile_reason = default_tile(problem, target)
-    split, split_reason = choose_split(problem, tile, target, _needs_second_pass(product, epilogue))
-    default = Plan(tile, split)
+    default, reason = _default_plan(problem, target, _needs_second_pass(product, epilogue))
+    split = default.split
 
     def candidates() -> list[Plan]:
         plans = [Plan(t, s) for t in candidate_tiles(target) for s in candidate_splits(problem, t, target, split)]
@@ -159,7 +158,14 @@ def select(k: KernelContext, product: Product, epilogue: Epilogue | None, shape:
         )
         if tuned is not None:
             return tuned, f"{problem}: tuning found {tuned} the fastest"
-    return default, f"{problem} in {tile.height}x{tile.width} tiles, as {tile_reason}; {split_reason}"
+    return default, reason
+
+
+@functools.lru_cache(maxsize=1024)
+def _default_plan(problem: Problem, target: Target, needs_second_pass: str) -> tuple[Plan, str]:
+    tile, tile_reason = default_tile(problem, target)
+    split, split_reason = choose_split(problem, tile, target, needs_second_pass)
+    return Plan(tile, split), f"{problem} in {tile.height}x{tile.width} tiles, because {tile_reason}; {split_reason}"
 
 
 def _needs_second_pass(product: Product, epilogue: Epilogue | None) -> str:

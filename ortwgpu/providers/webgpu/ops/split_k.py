@@ -15,15 +15,10 @@ import math
 from typing import NamedTuple
 
 from ortwgpu.providers.webgpu.context import MOST_ITERATIONS, Target
-from ortwgpu.providers.webgpu.ops.tiles import Problem, Tile
+from ortwgpu.providers.webgpu.ops.tiles import DEEP, Problem, Tile, enough_workgroups
 
-DEEP = 2048
-"""From this K on, `auto` considers splitting."""
 _SHORTEST_SLICE = 256
 _MOST_SLICES = 64
-_FILLS_HARDWARE = 128
-_FILLS_SOFTWARE = 16
-"""Workgroups that keep a device busy."""
 
 
 class Split(NamedTuple):
@@ -42,7 +37,7 @@ class Split(NamedTuple):
 def choose_split(problem: Problem, tile: Tile, target: Target, needs_second_pass: str) -> tuple[Split, str]:
     """`needs_second_pass` says what, if anything, must be done to the finished sums."""
     asked, tiles = target.options.split_k, tile.count(problem)
-    enough = _FILLS_SOFTWARE if target.is_software else _FILLS_HARDWARE
+    enough = enough_workgroups(tile, target)
     fewest = fewest_slices(problem, tile)
     useful = min(
         problem.k // _SHORTEST_SLICE, _MOST_SLICES, math.ceil((16 if target.is_software else 2) * enough / tiles)
@@ -83,7 +78,7 @@ def candidate_splits(problem: Problem, tile: Tile, target: Target, default: Spli
     if target.options.split_k_slices and default.mode != "off":
         return [Split(default.mode, max(default.slices, fewest))]
     mode = "ordered" if default.mode == "off" else default.mode
-    is_worth_it = tile.count(problem) < (_FILLS_SOFTWARE if target.is_software else 4 * _FILLS_HARDWARE)
+    is_worth_it = tile.count(problem) < 2 * enough_workgroups(tile, target)
     counts = [count for count in (2, 4, 8, 16, 32) if is_worth_it and fewest <= count <= problem.k // 128]
     unsplit = [Split("off")] if target.options.split_k == "auto" and fewest == 1 else []
     return [*unsplit, *(Split(mode, count) for count in counts)]

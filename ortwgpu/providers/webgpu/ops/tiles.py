@@ -7,6 +7,7 @@ workgroups. A software adapter wants large register tiles and no barriers.
 from __future__ import annotations
 
 import math
+import re
 from typing import NamedTuple
 
 from ortwgpu.providers.webgpu.context import Target
@@ -65,29 +66,29 @@ class Tile(NamedTuple):
         return problem.batch * math.ceil(problem.m / self.height) * math.ceil(problem.n / self.width)
 
 
-HARDWARE_TILES = (
-    Tile(8, 16, 8, 8, depth=16),
-    Tile(16, 16, 8, 8, depth=16),
-    Tile(16, 8, 8, 8, depth=16),
-    Tile(8, 16, 8, 4, depth=16),
-    Tile(16, 16, 4, 4, depth=16),
-    Tile(8, 16, 4, 4, depth=32),
-    Tile(8, 8, 4, 4, depth=32),
-    Tile(8, 8, 2, 4, depth=32),
-    Tile(4, 8, 8, 4, lanes_k=4),
+LARGE, MEDIUM, SMALL = Tile(8, 16, 8, 8, depth=16), Tile(8, 16, 8, 4, depth=16), Tile(8, 16, 4, 4, depth=32)
+SHARING_8, SHARING_16, SHARING_32 = (
     Tile(4, 8, 4, 4, lanes_k=8),
     Tile(4, 4, 4, 4, lanes_k=16),
     Tile(2, 4, 4, 4, lanes_k=32),
-    Tile(1, 8, 1, 4, lanes_k=32),
 )
-SOFTWARE_TILES = (
-    Tile(1, 8, 16, 16),
-    Tile(1, 8, 16, 8),
-    Tile(1, 8, 32, 4),
-    Tile(1, 8, 16, 4),
-    Tile(1, 8, 4, 4),
-    Tile(1, 8, 1, 4),
+ONE_ROW = Tile(1, 8, 1, 4, lanes_k=32)
+HARDWARE_TILES = (
+    *(LARGE, MEDIUM, SMALL, SHARING_8, SHARING_16, SHARING_32, ONE_ROW),
+    *(
+        Tile(8, 16, 8, 8, depth=32),
+        Tile(8, 8, 8, 8, depth=16),
+        Tile(16, 16, 4, 4, depth=32),
+        Tile(4, 8, 2, 4, lanes_k=8),
+    ),
 )
+# A software adapter runs a workgroup's eight threads as the lanes of one vector instruction.
+ALONG_ROWS, ALONG_FEW_ROWS = Tile(8, 1, 4, 16), Tile(8, 1, 2, 16)
+ALONG_COLUMNS, ALONG_COLUMNS_FEW_ROWS, ALONG_ONE_ROW = Tile(1, 8, 16, 8), Tile(1, 8, 4, 4), Tile(1, 8, 1, 4)
+SOFTWARE_TILES = (ALONG_ROWS, ALONG_FEW_ROWS, ALONG_COLUMNS, ALONG_COLUMNS_FEW_ROWS, ALONG_ONE_ROW, Tile(8, 1, 8, 16))
+
+DEEP = 2048
+"""From this K on, `auto` considers Split-K."""
 
 
 def candidate_tiles(target: Target) -> list[Tile]:
@@ -100,12 +101,37 @@ def candidate_tiles(target: Target) -> list[Tile]:
     ]
 
 
+def enough_workgroups(tile: Tile, target: Target) -> int:
+    """How many keep the device busy. WebGPU does not tell a GPU's size, so these suit a large one."""
+    return 16 if target.is_software else 384 if tile.depth else 128
+
+
 def default_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
-    if target.is_software:
-        return Tile(1, 8, 1 if problem.m == 1 else 4 if problem.m <= 8 else 16, 4), "a software adapter"
+    """A good tile without tuning, and why."""
+    return _software_tile(problem, target) if target.is_software else _hardware_tile(problem, target)
+
+
+def _hardware_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
     if problem.m == 1:
-        return Tile(1, 8, 1, 4, lanes_k=32), "one row"
-    for tile in (Tile(8, 16, 8, 8, depth=16), Tile(8, 16, 8, 4, depth=16), Tile(4, 8, 4, 4, lanes_k=8)):
-        if tile.count(problem) >= 192 and tile.width <= max(problem.n, 64):
-            return tile, "large"
-    return Tile(4, 4, 4, 4, lanes_k=16), "small"
+        return ONE_ROW, "there is one row, so threads share the work along K"
+    may_split = problem.k >= DEEP and target.options.split_k != "off" and not target.deterministic
+    is_wide, is_shallow = problem.n >= LARGE.width, problem.k <= 512
+    if is_wide and problem.k >= 256 and LARGE.count(problem) >= (48 if may_split else 384):
+        return LARGE, "large tiles reuse each loaded number most, and there are enough of them"
+    if MEDIUM.count(problem) >= 384 and problem.k >= 128:
+        return MEDIUM, "larger tiles would be too few or too wide to fill the device"
+    if SMALL.count(problem) >= (96 if is_shallow else 320):
+        return SMALL, "larger tiles would be too few to fill the device, or K too short to pay for them"
+    few = "the output is small, so threads share the work along K"
+    if SHARING_8.count(problem) >= 192:
+        return SHARING_8, few
+    return SHARING_16 if SHARING_16.count(problem) >= (96 if is_shallow else 160) else SHARING_32, few
+
+
+def _software_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
+    if problem.m <= 8:
+        return ALONG_ONE_ROW if problem.m == 1 else ALONG_COLUMNS_FEW_ROWS, "there are few rows for a software adapter"
+    # With threads along the rows, all read the same elements of B. Mesa 26 makes that one load; Mesa 22 does not.
+    mesa = re.match(r"Mesa (\d+)", target.adapter.driver)
+    tile = ALONG_COLUMNS if mesa and int(mesa[1]) < 24 else ALONG_FEW_ROWS if problem.m <= 16 else ALONG_ROWS
+    return tile, "a software adapter is fastest with large register tiles and no barriers"
