@@ -95,12 +95,13 @@ def _multiply_packed(
     columns = weights["words"].shape[0]
     result = k.empty((*a.shape[:-1], columns), a.dtype)
     sharing = merged(merged(row_dispatch(k, result.size, words), **layout), uniforms={"columns": columns})
+    sharing["reason"] = "with so few rows, the weights are unpacked as they are multiplied"
     k.dispatch(
         "matmul_nbits.wgsl",
         reads={"a": Bind(a, 4), **weights, "bias": (bias or k.scalar(0, FLOAT32)).broadcast_to((columns,))},
         writes={"y": result},
         flops=2 * a.size * columns,
-        **sharing | {"reason": "with so few rows, the weights are unpacked as they are multiplied"},
+        **sharing,
     )
     return result
 

@@ -8,6 +8,7 @@ import pytest
 from tests.oracle import check_op, normal
 
 microsoft = functools.partial(check_op, domain="com.microsoft")
+BYTES = (20 * normal(300, 5)).astype(np.int8)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,8 @@ microsoft = functools.partial(check_op, domain="com.microsoft")
         ),
         ("FusedMatMul", [normal(2, 4, 3), normal(2, 5, 4)], {"transA": 1, "transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [normal(4, 2, 3), normal(4, 2, 5)], {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
+        ("MatMulIntegerToFloat", [BYTES.T.astype(np.uint8), BYTES, normal(1), normal(5), np.uint8([9])], {}),
+        ("DynamicQuantizeMatMul", [normal(2, 3, 300), BYTES, normal(5) / 50, BYTES[0], normal(5)], {}),
     ],
 )
 def test_fused_products(op_type, inputs, attributes):
