@@ -1,0 +1,61 @@
+import dataclasses
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from ortwgpu.analysis.review import RULES
+from ortwgpu.providers.webgpu.options import WebGpuOptions
+from tests.docs import operators
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def text_of(name):
+    return PAGES[name].read_text(encoding="utf-8")
+
+
+def python_blocks(name):
+    return [textwrap.dedent(block) for block in re.findall(r"```python\n(.*?) *```", text_of(name), re.DOTALL)]
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if python_blocks(name)])
+def test_the_code_of_a_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for number, block in enumerate(python_blocks(name), 1):
+        exec(compile(block, f"{name}, block {number}", "exec"), namespace)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', text_of(name)):
+        file, _, anchor = link.partition("#")
+        target = PAGES[name].parent / (file or name)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
+
+
+def test_the_readme_lists_every_page():
+    assert [name for name in PAGES if f"(docs/{name})" not in text_of("README.md")] == ["README.md"]
+
+
+def test_every_webgpu_option_is_described():
+    spellings = [field.metadata["spelling"] for field in dataclasses.fields(WebGpuOptions) if field.metadata]
+    assert [name for name in spellings if f"| `{name}` |" not in text_of("api.md")] == []
+
+
+def test_every_rule_is_described():
+    described = re.findall(r"^\| (computation|execution|platform) \| `(\w+)`", text_of("contributing.md"), re.MULTILINE)
+    assert described == [(rule.category, rule.name) for rule in RULES]
+
+
+def test_the_operator_page_is_current():
+    assert text_of("operators.md") == operators.page(), "run `make operators`"
