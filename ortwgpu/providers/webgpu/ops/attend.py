@@ -9,6 +9,7 @@ from ortwgpu.providers.webgpu.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.product import Epilogue, multiply, with_vectors
+from ortwgpu.providers.webgpu.ops.reduce import reduce
 from ortwgpu.providers.webgpu.ops.softmax import softmax
 from ortwgpu.providers.webgpu.tensor import Shape, Tensor, broadcast_shapes, collapse
 
@@ -27,10 +28,12 @@ def attend(
     scale: float,
     scores: Epilogue | None = None,
     nan_to_zero: bool = False,
+    hidden_to_zero: bool = False,
 ) -> Tensor:
     """softmax(scores(q · keysᵀ × scale)) · values, for [..., rows, depth] tensors whose batch axes broadcast.
 
     With `nan_to_zero`, a row whose softmax is NaN, such as one masked wholly with -inf, gives zeros.
+    With `hidden_to_zero` only a row masked so does, and a NaN in the inputs still shows.
     """
     if min(q.ndim, keys.ndim, values.ndim) < 2 or q.shape[-1] != keys.shape[-1] or keys.shape[-2] != values.shape[-2]:
         raise ValueError(
@@ -48,7 +51,12 @@ def attend(
         or max(q.shape[-1], depth) > _DEEPEST
         or length > _KEYS_A_TURN * MOST_ITERATIONS
     ):
-        weights = softmax(k, multiply(k, q, keys.move_axis(-1, -2), alpha=scale, epilogue=scores))
+        stored = multiply(k, q, keys.move_axis(-1, -2), alpha=scale, epilogue=scores)
+        weights = softmax(k, stored)
+        if hidden_to_zero:
+            weights = calculate(
+                k, "select(a0, 0.0, is_infinite(a1) && a1 < 0.0)", weights, reduce(k, stored, [-1], "max")
+            )
         return multiply(k, calculate(k, "select(a0, 0.0, is_nan(a0))", weights) if nan_to_zero else weights, values)
 
     inputs = {"q": q, "keys": keys, "values": values}
@@ -81,6 +89,7 @@ def attend(
             "masks": len(masks),
             "formula": scores.formula.scalar_function() if scores else "",
             "nan_to_zero": nan_to_zero,
+            "hidden_to_zero": hidden_to_zero,
         },
         flops=2 * math.prod(grid) * (q.shape[-1] + depth),
         trusted=True,

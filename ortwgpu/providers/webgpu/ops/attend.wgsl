@@ -9,7 +9,11 @@ var<workgroup> shares: array<vec4<f32>, {{ workgroup_size * merged_at_once }}>;
 $$ endif
 
 fn finish(sum: vec4<f32>, total: f32) -> vec4<f32> {
-    return {{ "select(sum / total, vec4(0.0), is_nan(total) || total == 0.0)" if nan_to_zero else "sum / total" }};
+$$ if nan_to_zero or hidden_to_zero
+    return select(sum / total, vec4(0.0), {{ "is_nan(total) ||" if nan_to_zero else "!is_nan(total) &&" }} total == 0.0);
+$$ else
+    return sum / total;
+$$ endif
 }
 
 // Each thread keeps, for its queries, the largest score so far, the sum of exp(score - largest), and the values

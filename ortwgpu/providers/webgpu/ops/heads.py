@@ -79,7 +79,9 @@ class Heads:
         """The usual way, which stores no scores. A query that sees nothing gets zeros."""
         epilogue = None if scoring.text == "a0" else self._epilogue(scoring)
         parts = self._query, self._key, self._value
-        return self._ungrouped(attend(self._k, *parts, scale=self._scale, scores=epilogue, nan_to_zero=may_see_nothing))
+        return self._ungrouped(
+            attend(self._k, *parts, scale=self._scale, scores=epilogue, hidden_to_zero=may_see_nothing)
+        )
 
     def scores(self, scoring: Scoring) -> Tensor:
         keys = self._key.move_axis(-1, -2)

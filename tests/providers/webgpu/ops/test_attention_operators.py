@@ -37,6 +37,14 @@ def test_onnx_attention_with_grouped_heads(more, outputs, attributes):
     check(model, feeds, ReferenceEvaluator(model).run(None, feeds), **BROWSER)
 
 
+@pytest.mark.parametrize("size", [4, 260], ids=["running softmax", "stored scores"])
+def test_a_hidden_row_gives_zeros_but_a_nan_stays(size):
+    query, ones = normal(1, 1, 3, size), np.ones((1, 1, 5, size), np.float32)
+    query[0, 0, 1, 0] = np.nan
+    want = np.float32([[0], [np.nan], [1]]) * ones[:, :, :3]
+    check_op("Attention", query, ones, ones, SOME_ROWS_HIDDEN, opset=23, want=want)
+
+
 def test_rotary_embeddings():
     positions = np.int64([[0, 15, 3], [7, 7, 1]])
     check_op("RotaryEmbedding", normal(2, 2, 3, 16), *ANGLES, positions, interleaved=1, opset=23)
