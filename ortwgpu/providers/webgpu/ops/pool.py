@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.graph.nodes import present
 from ortwgpu.providers import Refusal
 from ortwgpu.providers.webgpu.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.dispatch import Bind
@@ -19,15 +18,13 @@ from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.reduce import reduce
 from ortwgpu.providers.webgpu.ops.registry import image_kernel
 from ortwgpu.providers.webgpu.tensor import Tensor
-from ortwgpu.providers.webgpu.types import FLOAT32, FLOATS, NUMBERS, literal
+from ortwgpu.providers.webgpu.types import FLOAT32, FLOATS, INT64, NUMBERS, literal
 from ortwgpu.providers.windows import sliding_window
 
 Ints = Sequence[int] | None
 
 
-def _refuse_pool(node: ir.Node) -> Refusal | str | None:
-    if len(present(node.outputs)) > 1:
-        return "its MaxPool kernel does not give the Indices output"
+def _refuse_pool(node: ir.Node) -> Refusal | None:
     if math.prod(node.attributes.get_ints("kernel_shape", ())) > MOST_ITERATIONS:
         why = f"a window has more than {MOST_ITERATIONS:,} elements, which is too long a loop for one thread"
         return Refusal("device limit", why, "Use a global pool or a reduction.")
@@ -74,18 +71,31 @@ def max_pool(
     pads: Ints = None,
     storage_order: int = 0,
     strides: Ints = None,
-) -> Tensor:
-    return _pool(
-        k,
-        x,
-        "max",
-        kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        dilations=dilations,
-        pads=pads,
-        strides=strides,
+    output_count: int = 1,
+) -> Tensor | tuple[Tensor, Tensor]:
+    geometry: dict[str, Any] = {
+        "auto_pad": auto_pad,
+        "ceil_mode": ceil_mode,
+        "dilations": dilations,
+        "pads": pads,
+        "strides": strides,
+    }
+    maxima = _pool(k, x, "max", kernel_shape, **geometry)
+    if output_count == 1:
+        return maxima
+    window, indices = sliding_window(x.shape[1:-1], kernel_shape, **geometry), k.empty(maxima.shape, INT64)
+    rows = x.view(x.shape)
+    k.dispatch(
+        "pool_indices.wgsl",
+        reads={"x": x, "maxima": maxima},
+        writes={"y": indices},
+        threads=indices.size,
+        uniforms=window_uniforms(window, rows, 1)
+        | {"batch_stride": rows.strides[0], "channels": x.shape[-1], "tap_count": math.prod(window.kernel)},
+        constants={"spatial": len(window.kernel), "column_major": bool(storage_order)},
+        reason="each thread finds where in its window the maximum was",
     )
+    return maxima, indices
 
 
 @image_kernel("AveragePool", types=FLOATS, refuse=_refuse_pool)

@@ -21,13 +21,16 @@ def kernel(*op_types: str, **properties: Any) -> Callable[[Function], Function]:
 
 
 def image_kernel(*op_types: str, **properties: Any) -> Callable[[Function], Function]:
-    """For a function whose first input and only output are channels-last. It serves both layouts: a channels-first
+    """For a function whose first input and outputs are channels-last. It serves both layouts: a channels-first
     node gives it a transposed view, and pays for a copy of the result."""
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
-        def channels_first(k: KernelContext, x: Tensor, *inputs: Any, **attributes: Any) -> Tensor:
-            return k.contiguous(function(k, x.move_axis(1, -1), *inputs, **attributes).move_axis(-1, 1))
+        def channels_first(k: KernelContext, x: Tensor, *inputs: Any, **attributes: Any) -> Any:
+            results = function(k, x.move_axis(1, -1), *inputs, **attributes)
+            if isinstance(results, tuple):
+                return tuple(k.contiguous(each.move_axis(-1, 1)) for each in results)
+            return k.contiguous(results.move_axis(-1, 1))
 
         kernel(*op_types, domain=NHWC_DOMAIN, **properties)(function)
         kernel(*op_types, **properties)(channels_first)
