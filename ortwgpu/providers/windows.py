@@ -68,3 +68,31 @@ def sliding_window(
         axes.append((begin, end, max(count, 0)))
     pads_begin, pads_end, output = zip(*axes)
     return Window(kernel, strides, dilations, pads_begin, pads_end, output)
+
+
+def transposed_window(
+    image: tuple[int, ...],
+    taps: tuple[int, ...],
+    auto_pad: str,
+    dilations: Sequence[int] | None,
+    output_padding: Sequence[int] | None,
+    output_shape: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    strides: Sequence[int] | None,
+) -> tuple[Window, tuple[int, ...]]:
+    """For ConvTranspose: the window that would slide over its output to give its input, and the output's size."""
+    rank = len(image)
+    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    extras = per_axis("output_padding", output_padding, rank, 0)
+    full = [(image[i] - 1) * strides[i] + (taps[i] - 1) * dilations[i] + 1 + extras[i] for i in range(rank)]
+    if output_shape or auto_pad.startswith("SAME"):
+        sizes = output_shape[-rank:] if output_shape else [min(image[i] * strides[i], full[i]) for i in range(rank)]
+        totals = [max(whole - size, 0) for whole, size in zip(full, sizes, strict=True)]
+        begins = [total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
+        pads = (*begins, *(total - begin for total, begin in zip(totals, begins)))
+    else:
+        pads = per_axis("pads", pads if auto_pad == "NOTSET" else None, 2 * rank, 0)
+        sizes = [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
+    if min(sizes) < 0:
+        raise ValueError(f"the padding is larger than the output of {full}")
+    return Window(taps, strides, dilations, pads[:rank], pads[rank:], image), tuple(sizes)

@@ -3,33 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import onnx_ir as ir
 
 from ortwgpu.errors import Unimplemented
 from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
 from ortwgpu.providers.cpu.ops.activations import softmax
 from ortwgpu.providers.cpu.ops.products import matmul
-from ortwgpu.providers.cpu.table import MICROSOFT, kernel
-
-
-def _without(
-    attributes: Sequence[str] = (), inputs: Mapping[int, str] | None = None
-) -> Callable[[ir.Node], str | None]:
-    """Refuses a node that switches on one of these attributes or has one of these inputs."""
-
-    def refuse(node: ir.Node) -> str | None:
-        used = [
-            name for name in attributes if name in node.attributes and node.attributes[name].value not in (0, "NONE")
-        ]
-        used += [
-            name for slot, name in (inputs or {}).items() if slot < len(node.inputs) and node.inputs[slot] is not None
-        ]
-        return f"its {node.op_type} kernel does not implement `{used[0]}`" if used else None
-
-    return refuse
+from ortwgpu.providers.cpu.table import kernel
+from ortwgpu.providers.microsoft import MICROSOFT, refuse_group_query, refuse_multi_head, without
 
 
 def _split_heads(x: Array, heads: int) -> Array:
@@ -84,7 +67,7 @@ def rotary_embedding(
     return result if x.ndim == 4 else _join_heads(result)
 
 
-@kernel("RotaryEmbedding", domain=MICROSOFT, refuse=_without(["is_packed_batching"]))
+@kernel("RotaryEmbedding", domain=MICROSOFT, refuse=without(["is_packed_batching"]))
 def microsoft_rotary_embedding(
     x: Array,
     position_ids: Array,
@@ -143,7 +126,7 @@ def _attend(
     return _join_heads(matmul(softmax(scores), value))
 
 
-@kernel("Attention", domain=MICROSOFT, refuse=_without(["do_rotary", "past_present_share_buffer"]))
+@kernel("Attention", domain=MICROSOFT, refuse=without(["do_rotary", "past_present_share_buffer"]))
 @computes_in_float32
 def attention(
     x: Array,
@@ -185,13 +168,7 @@ def attention(
     return result if output_count == 1 else (result, np.stack([key, value]))
 
 
-def _refuse_multi_head(node: ir.Node) -> str | None:
-    if len(node.outputs) > 3 and node.outputs[3].name:
-        return "its MultiHeadAttention kernel does not give the output `qk`"
-    return _without(inputs={8: "past_sequence_length", 9: "cache_indirection"})(node)
-
-
-@kernel("MultiHeadAttention", domain=MICROSOFT, refuse=_refuse_multi_head)
+@kernel("MultiHeadAttention", domain=MICROSOFT, refuse=refuse_multi_head)
 @computes_in_float32
 def multi_head_attention(
     query: Array,
@@ -256,10 +233,7 @@ def _extend_cache(past: Array | None, new: Array, past_lengths: Array, total_len
 @kernel(
     "GroupQueryAttention",
     domain=MICROSOFT,
-    refuse=_without(
-        ["k_quant_type", "v_quant_type", "qk_output", "sliding_window_cache"],
-        {12: "k_scale", 13: "v_scale", 14: "q_norm_weight", 15: "k_norm_weight", 16: "query_seqlens"},
-    ),
+    refuse=refuse_group_query,
 )
 @computes_in_float32
 def group_query_attention(

@@ -12,7 +12,7 @@ from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, per_channel
 from ortwgpu.providers.cpu.ops.activations import fused_activation, unknown_activation
 from ortwgpu.providers.cpu.ops.shapes import pad_with
 from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
-from ortwgpu.providers.windows import Window, per_axis, sliding_window
+from ortwgpu.providers.windows import Window, sliding_window, transposed_window
 
 COLUMN_BUDGET = 1 << 19
 """Elements of columns made at a time. All at once, they would be as many images as the kernel has taps."""
@@ -125,26 +125,14 @@ def conv_transpose(
 ) -> Array:
     """Each input pixel adds a scaled copy of the kernel to a canvas; the padding is then cut off its edges."""
     _check_weights(x, w, kernel_shape, group, transposed=True)
-    image, taps, rank = x.shape[2:], w.shape[2:], x.ndim - 2
-    strides = per_axis("strides", strides, rank, 1)
-    dilations = per_axis("dilations", dilations, rank, 1)
-    extras = per_axis("output_padding", output_padding, rank, 0)
-    full = [(image[i] - 1) * strides[i] + (taps[i] - 1) * dilations[i] + 1 + extras[i] for i in range(rank)]
-    if output_shape or auto_pad.startswith("SAME"):
-        sizes = (
-            list(output_shape[-rank:]) if output_shape else [min(image[i] * strides[i], full[i]) for i in range(rank)]
-        )
-        totals = [max(whole - size, 0) for whole, size in zip(full, sizes)]
-        begins = [total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
-    else:
-        pads = per_axis("pads", pads if auto_pad == "NOTSET" else None, 2 * rank, 0)
-        begins, sizes = list(pads[:rank]), [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
-    if min(sizes) < 0:
-        raise ValueError(f"the padding is larger than the output of {full}")
+    image, taps = x.shape[2:], w.shape[2:]
+    window, sizes = transposed_window(image, taps, auto_pad, dilations, output_padding, output_shape, pads, strides)
+    strides, dilations, begins = window.strides, window.dilations, window.pads_begin
+    full = map(sum, zip(begins, sizes, window.pads_end))
 
     channels, depth = w.shape[1] * group, len(w) // group
     weights = w.reshape(group, depth, math.prod(w.shape[1:])).mT
-    canvas = np.zeros((len(x), channels, *map(max, full, sizes)), x.dtype)
+    canvas = np.zeros((len(x), channels, *full), x.dtype)
     for pixels, output in zip(x, canvas):
         columns = weights @ np.ascontiguousarray(pixels).reshape(group, depth, math.prod(image))
         columns = columns.reshape(channels, *taps, *image)

@@ -18,7 +18,8 @@ from ortwgpu.providers.cpu.arrays import (
 from ortwgpu.providers.cpu.constants import ConstantCache
 from ortwgpu.providers.cpu.ops.convolution import conv
 from ortwgpu.providers.cpu.ops.products import matmul
-from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
+from ortwgpu.providers.cpu.table import kernel, since
+from ortwgpu.providers.microsoft import MICROSOFT, unsupported_packing
 
 EXACT_DEPTH = 256
 """This many products of two 8-bit differences add up to less than 2**24, where float32 holds every integer."""
@@ -169,15 +170,7 @@ def _unpack(packed: Array, bits: int, rows: int) -> Array:
     return np.stack(fields, -1).reshape(rows, -1)
 
 
-def _unsupported_packing(node: ir.Node) -> str | None:
-    if node.attributes.get_int("bits", 4) not in (2, 4, 8):
-        return "its MatMulNBits kernel takes weights of 2, 4 or 8 bits"
-    if node.attributes.get_int("weight_prepacked"):
-        return "the weights are prepacked for another provider"
-    return None
-
-
-@kernel("MatMulNBits", domain=MICROSOFT, refuse=_unsupported_packing)
+@kernel("MatMulNBits", domain=MICROSOFT, refuse=unsupported_packing)
 def matmul_n_bits(
     a: Array,
     b: Array,

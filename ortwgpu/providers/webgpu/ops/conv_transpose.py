@@ -14,9 +14,9 @@ from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.ops.formula import formula_from_text
 from ortwgpu.providers.webgpu.ops.product import Epilogue, multiply
 from ortwgpu.providers.webgpu.ops.registry import image_kernel, kernel
-from ortwgpu.providers.webgpu.tensor import Shape, Tensor
+from ortwgpu.providers.webgpu.tensor import Tensor
 from ortwgpu.providers.webgpu.types import FLOAT32, FLOATS
-from ortwgpu.providers.windows import Window, per_axis, sliding_window
+from ortwgpu.providers.windows import Window, sliding_window, transposed_window
 
 
 @image_kernel("ConvTranspose", types=FLOATS)
@@ -39,7 +39,7 @@ def conv_transpose(
         raise ValueError(f"weights of shape {list(w.shape)} in {group} group(s) do not fit {x.shape[-1]} channels")
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise ValueError(f"`kernel_shape` is {list(kernel_shape)}, but the weights have shape {list(w.shape)}")
-    window, sizes = _geometry(
+    window, sizes = transposed_window(
         x.shape[1:-1], w.shape[2:], auto_pad, dilations, output_padding, output_shape, pads, strides
     )
     pixels, taps, depth, width = math.prod(x.shape[:-1]), math.prod(w.shape[2:]), w.shape[0] // group, w.shape[1]
@@ -49,34 +49,6 @@ def conv_transpose(
     patches = multiply(k, k.reshape(x, (pixels, group, depth)).move_axis(1, 0), weights, epilogue=wide)
     _add_patches(k, k.reshape(patches, (group, pixels, taps, width)).move_axis(0, 2), bias, window, result)
     return result
-
-
-def _geometry(
-    image: Shape,
-    taps: Shape,
-    auto_pad: str,
-    dilations: Sequence[int] | None,
-    output_padding: Sequence[int] | None,
-    output_shape: Sequence[int] | None,
-    pads: Sequence[int] | None,
-    strides: Sequence[int] | None,
-) -> tuple[Window, Shape]:
-    """The output's size, and the window that would slide over it to give the input."""
-    rank = len(image)
-    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
-    extras = per_axis("output_padding", output_padding, rank, 0)
-    full = [(image[i] - 1) * strides[i] + (taps[i] - 1) * dilations[i] + 1 + extras[i] for i in range(rank)]
-    if output_shape or auto_pad.startswith("SAME"):
-        sizes = output_shape[-rank:] if output_shape else [min(image[i] * strides[i], full[i]) for i in range(rank)]
-        totals = [max(whole - size, 0) for whole, size in zip(full, sizes, strict=True)]
-        begins = [total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
-        pads = (*begins, *(total - begin for total, begin in zip(totals, begins)))
-    else:
-        pads = per_axis("pads", pads if auto_pad == "NOTSET" else None, 2 * rank, 0)
-        sizes = [full[i] - pads[i] - pads[rank + i] for i in range(rank)]
-    if min(sizes) < 0:
-        raise ValueError(f"the padding is larger than the output of {full}")
-    return Window(taps, strides, dilations, pads[:rank], pads[rank:], image), tuple(sizes)
 
 
 @kernel("Col2Im", types=FLOATS, host_inputs=(1, 2))

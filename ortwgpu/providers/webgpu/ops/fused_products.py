@@ -7,11 +7,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ortwgpu.providers.microsoft import MICROSOFT
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.ops.conv import convolve
 from ortwgpu.providers.webgpu.ops.elementwise import EXPRESSIONS
 from ortwgpu.providers.webgpu.ops.formula import FormulaBuilder, calculate
-from ortwgpu.providers.webgpu.ops.parts import MICROSOFT
 from ortwgpu.providers.webgpu.ops.product import Epilogue, multiply
 from ortwgpu.providers.webgpu.ops.quantize import dynamic_quantize_linear, matmul_integer
 from ortwgpu.providers.webgpu.ops.registry import kernel

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ortwgpu.providers.cpu.ops.attention import _without
+from ortwgpu.providers.microsoft import MICROSOFT, refuse_group_query
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.heads import Heads, Scoring, join_heads, split_heads
-from ortwgpu.providers.webgpu.ops.parts import MICROSOFT, check_range, counting
+from ortwgpu.providers.webgpu.ops.parts import check_range, counting
 from ortwgpu.providers.webgpu.ops.registry import kernel
 from ortwgpu.providers.webgpu.ops.rotary import positions_from, rotate
 from ortwgpu.providers.webgpu.ops.views import split
@@ -39,10 +39,7 @@ def _extend_cache(k: KernelContext, past: Tensor | None, new: Tensor, positions:
     "GroupQueryAttention",
     domain=MICROSOFT,
     host_inputs=(6,),
-    refuse=_without(
-        ["k_quant_type", "v_quant_type", "qk_output", "sliding_window_cache"],
-        {12: "k_scale", 13: "v_scale", 14: "q_norm_weight", 15: "k_norm_weight", 16: "query_seqlens"},
-    ),
+    refuse=refuse_group_query,
 )
 def group_query_attention(
     k: KernelContext,

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.providers.cpu.ops.quantization import _unsupported_packing
+from ortwgpu.providers.microsoft import MICROSOFT, unsupported_packing
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.ops.formula import calculate
-from ortwgpu.providers.webgpu.ops.parts import MICROSOFT
 from ortwgpu.providers.webgpu.ops.product import multiply
 from ortwgpu.providers.webgpu.ops.registry import kernel
 from ortwgpu.providers.webgpu.ops.rows import LONGEST_ROW, merged, row_dispatch
@@ -30,7 +29,7 @@ def _unsupported(node: ir.Node) -> str | None:
     block_size = node.attributes.get_int("block_size", 0)
     if block_size < 16 or block_size % 16:
         return "its MatMulNBits kernel takes a `block_size` that is a multiple of 16"
-    return _unsupported_packing(node)
+    return unsupported_packing(node)
 
 
 @kernel("MatMulNBits", domain=MICROSOFT, refuse=_unsupported)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortwgpu.errors import Unimplemented
-from ortwgpu.providers.cpu.ops.attention import _refuse_multi_head, _without
+from ortwgpu.providers.microsoft import MICROSOFT, refuse_multi_head, without
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.heads import Heads, Scoring, join_heads, split_heads
-from ortwgpu.providers.webgpu.ops.parts import MICROSOFT, counting, pick
+from ortwgpu.providers.webgpu.ops.parts import counting, pick
 from ortwgpu.providers.webgpu.ops.product import multiply
 from ortwgpu.providers.webgpu.ops.registry import kernel
 from ortwgpu.providers.webgpu.ops.views import concat, split
@@ -54,7 +54,7 @@ def _attend(
     return join_heads(k, heads.attend(scoring))
 
 
-@kernel("Attention", domain=MICROSOFT, refuse=_without(["do_rotary", "past_present_share_buffer"]))
+@kernel("Attention", domain=MICROSOFT, refuse=without(["do_rotary", "past_present_share_buffer"]))
 def attention(
     k: KernelContext,
     x: Tensor,
@@ -98,7 +98,7 @@ def attention(
     return (result, *presents)[:output_count]
 
 
-@kernel("MultiHeadAttention", domain=MICROSOFT, refuse=_refuse_multi_head)
+@kernel("MultiHeadAttention", domain=MICROSOFT, refuse=refuse_multi_head)
 def multi_head_attention(
     k: KernelContext,
     query: Tensor,

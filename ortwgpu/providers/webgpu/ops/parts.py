@@ -10,8 +10,6 @@ from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.tensor import Tensor
 from ortwgpu.providers.webgpu.types import INT32, computed_type
 
-MICROSOFT = "com.microsoft"
-
 
 def is_wanted(node: ir.Node, output: int) -> bool:
     return output < len(node.outputs) and bool(node.outputs[output].name)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ortwgpu.errors import Unimplemented
 from ortwgpu.providers import Refusal
-from ortwgpu.providers.cpu.ops.resize import ROUNDINGS, _cubic, _source_positions, _targets
+from ortwgpu.providers.resampling import ROUNDINGS, neighbours_and_weights, resized_lengths, source_positions
 from ortwgpu.providers.webgpu.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.ops.registry import kernel
@@ -45,7 +45,7 @@ def resize(
     if mode not in ("nearest", "linear", "cubic") or nearest_mode not in ROUNDINGS:
         raise ValueError(f"there is no mode {mode!r} with rounding {nearest_mode!r}")
     axes = [normalize_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
-    new_lengths, factors = _targets([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
+    new_lengths, factors = resized_lengths([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     final = k.empty([dict(zip(axes, new_lengths)).get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
     if final.size == 0:
         return final
@@ -59,18 +59,12 @@ def resize(
     for number, (factor, axis, region) in enumerate(passes, 1):
         length, size = x.shape[axis], final.shape[axis]
         # Rounding error must not decide a tie between two neighbours.
-        positions = _source_positions(coordinate_transformation_mode, length, size, factor, *region).round(9)[:, None]
+        positions = source_positions(coordinate_transformation_mode, length, size, factor, *region).round(9)
         if mode == "nearest":
-            neighbours, weights = ROUNDINGS[nearest_mode](positions), None
+            neighbours, weights = ROUNDINGS[nearest_mode](positions).clip(0, length - 1)[None], None
         else:
-            sharpness = min(factor, 1) if antialias else 1
-            reach = math.ceil((1 if mode == "linear" else 2) / sharpness)
-            neighbours = np.floor(positions) + np.arange(1 - reach, reach + 1)
-            distance = np.abs(neighbours - positions) * sharpness
-            weights = np.maximum(1 - distance, 0) if mode == "linear" else _cubic(distance, cubic_coeff_a)
-            if exclude_outside:
-                weights *= (neighbours >= 0) & (neighbours < length)
-        neighbours = neighbours.clip(0, length - 1)
+            coefficient, sharpness = cubic_coeff_a if mode == "cubic" else None, min(factor, 1) if antialias else 1
+            neighbours, weights = neighbours_and_weights(positions, length, coefficient, sharpness, exclude_outside)
         if crops:
             neighbours = np.where((positions < 0) | (positions > length - 1), -1, neighbours)
         dtype = final.dtype if number == len(passes) or mode == "nearest" else FLOAT32
@@ -87,8 +81,8 @@ def _resample(
     outside: float,
     dtype: np.dtype,
 ) -> Tensor:
-    """`neighbours` and `weights` have a row for each output. A row of negative neighbours gives `outside`."""
-    size, taps = neighbours.shape
+    """`neighbours` and `weights` have a column for each output. A column of negative neighbours gives `outside`."""
+    taps, size = neighbours.shape
     if taps > MOST_ITERATIONS:
         raise Unimplemented(f"On WebGPU, Resize mixes at most {MOST_ITERATIONS:,} elements into one, not {taps:,}.")
     # The result keeps the order that the input has in memory, so a channels-last image stays channels-last.
@@ -96,10 +90,9 @@ def _resample(
     x, axis = x.permute(order), order.index(axis)
     result, inner = k.empty((*x.shape[:axis], size, *x.shape[axis + 1 :]), dtype), math.prod(x.shape[axis + 1 :])
     width = 4 if inner % 4 == 0 else 1
-    tables = {"neighbours": Tensor.constant(neighbours.astype(np.int32))}
+    tables = {"neighbours": Tensor.constant(neighbours.T.astype(np.int32, order="C"))}
     if weights is not None:
-        totals = weights.sum(1, keepdims=True)
-        tables["weights"] = Tensor.constant((weights / np.where(totals == 0, 1, totals)).astype(np.float32))
+        tables["weights"] = Tensor.constant(weights.T.astype(np.float32, order="C"))
     k.dispatch(
         "resize.wgsl",
         reads={"x": Bind(x, width), **tables},

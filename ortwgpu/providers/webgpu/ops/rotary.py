@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ortwgpu.providers.cpu.ops.attention import _without
+from ortwgpu.providers.microsoft import MICROSOFT, without
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.heads import join_heads, split_heads
-from ortwgpu.providers.webgpu.ops.parts import MICROSOFT, counting
+from ortwgpu.providers.webgpu.ops.parts import counting
 from ortwgpu.providers.webgpu.ops.registry import kernel
 from ortwgpu.providers.webgpu.tensor import Tensor
 from ortwgpu.providers.webgpu.types import computed_type
@@ -62,7 +62,7 @@ def rotary_embedding(
     return result if x.ndim == 4 else join_heads(k, result)
 
 
-@kernel("RotaryEmbedding", domain=MICROSOFT, refuse=_without(["is_packed_batching"]))
+@kernel("RotaryEmbedding", domain=MICROSOFT, refuse=without(["is_packed_batching"]))
 def microsoft_rotary_embedding(
     k: KernelContext,
     x: Tensor,

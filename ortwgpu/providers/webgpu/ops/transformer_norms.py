@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from ortwgpu.providers.microsoft import MICROSOFT
 from ortwgpu.providers.registry import NEWEST_OPSET
 from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.ops.formula import calculate
 from ortwgpu.providers.webgpu.ops.gather import gather
 from ortwgpu.providers.webgpu.ops.normalize import normalize, statistics
-from ortwgpu.providers.webgpu.ops.parts import MICROSOFT, as_type, counting, is_wanted
+from ortwgpu.providers.webgpu.ops.parts import as_type, counting, is_wanted
 from ortwgpu.providers.webgpu.ops.reduce import reduce
 from ortwgpu.providers.webgpu.ops.registry import kernel
 from ortwgpu.providers.webgpu.tensor import Tensor
