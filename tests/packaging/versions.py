@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TESTS = ["tests/test_session.py", "tests/test_examples.py", "tests/graph", "tests/display/test_views.py"]
+TESTS = ["tests/test_session.py", "tests/graph", "tests/providers/cpu", "tests/display", "-k", "not in_jupyterlab"]
+"""Those that lean most on numpy, onnx and the display libraries."""
 
 
 def uv(*arguments):
@@ -25,8 +26,8 @@ def check(folder, python, resolution, project):
     uv(*install, "--resolution", resolution, "--requirement", ROOT / "pyproject.toml", "--extra", "lab")
     uv(*install, project)
     subprocess.run([interpreter, ROOT / "tests/packaging/smoke.py"], cwd=folder, check=True)
-    uv(*install, "pytest", "pandas", "onnxruntime")
-    subprocess.run([interpreter, "-m", "pytest", "-q", *TESTS], cwd=ROOT, check=True)
+    uv(*install, "pytest", "pandas", "playwright", "onnxruntime")
+    return subprocess.run([interpreter, "-m", "pytest", "-q", "--tb=short", *TESTS], cwd=ROOT).returncode
 
 
 def main():
@@ -37,9 +38,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         uv("build", "--out-dir", folder, ROOT)
-        check(folder / "oldest", pythons.oldest, "lowest-direct", next(folder.glob("*.whl")))
-        check(folder / "newest", pythons.newest, "highest", f"git+{ROOT.as_uri()}")
+        oldest = check(folder / "oldest", pythons.oldest, "lowest-direct", next(folder.glob("*.whl")))
+        newest = check(folder / "newest", pythons.newest, "highest", f"git+{ROOT.as_uri()}")
+    return oldest or newest
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
