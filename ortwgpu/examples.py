@@ -26,10 +26,12 @@ __all__ = [
     "conv_net",
     "deep_matmul",
     "half_overflow",
+    "long_signal",
     "mlp",
     "one_fallback",
     "softmax_chain",
     "transformer",
+    "two_slopes",
 ]
 
 
@@ -218,6 +220,25 @@ def deep_matmul(m: int = 32, k: int = 8192, n: int = 64) -> Example:
     a, b = net.input("a", net.normal(m, k)), net.input("b", net.normal(k, n))
     net.node("matmul", "MatMul", a, b)
     return net.finish("product", [m, n])
+
+
+def long_signal() -> Example:
+    """A network in which only the middle product, "summarize", has a sum long enough for Split-K."""
+    net = _Network("long_signal", "A network with one deep matrix product in the middle.")
+    features = net.input("features", net.normal(16, 32))
+    signal = net.node("relu", "Relu", net.node("expand", "MatMul", features, net.weight("expand/weight", 32, 4096)))
+    summary = net.node("summarize", "MatMul", signal, net.weight("summarize/weight", 4096, 32))
+    net.node("softmax", "Softmax", net.node("head", "MatMul", summary, net.weight("head/weight", 32, 8)))
+    return net.finish("probabilities", [16, 8])
+
+
+def two_slopes() -> Example:
+    """Two LeakyRelu nodes, "gentle" and "steep", that differ in one attribute: a trap for a shader cache."""
+    net = _Network("two_slopes", "LeakyRelu with two slopes, one row of the output each.")
+    x = net.input("x", np.linspace(-4, 3, 8, dtype=np.float32).reshape(1, 8))
+    gentle, steep = net.node("gentle", "LeakyRelu", x, alpha=0.125), net.node("steep", "LeakyRelu", x, alpha=0.5)
+    net.node("stack", "Concat", gentle, steep, axis=0)
+    return net.finish("rows", [2, 8])
 
 
 def half_overflow() -> Example:

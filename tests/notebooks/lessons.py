@@ -1,0 +1,75 @@
+"""Finds, executes and checks the lessons.
+
+A lesson's exercise is three tagged cells: "exercise" (code for the reader to change), "check" (code that prints a
+verdict) and "solution" (markdown that folds away a replacement for the exercise cell).
+"""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[2]
+LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+LARGEST_OUTPUT_BYTES = 120_000
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def tagged(notebook, tag):
+    [cell] = [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
+    return cell
+
+
+def solution_code(notebook):
+    [code] = re.findall(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)
+    return code
+
+
+def printed(cell):
+    return "".join(output.text for output in cell.outputs if output.output_type == "stream")
+
+
+def execute(notebook):
+    # Lesson 7 plants a shader key conflict, which must stay out of a dump of the whole test run.
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_WEBGPU_EP_SHADER_DUMP_FILE"}
+    client = NotebookClient(
+        notebook,
+        timeout=600,
+        record_timing=False,
+        store_widget_state=False,
+        coalesce_streams=True,
+        resources={"metadata": {"path": ROOT / "notebooks"}},
+    )
+    client.execute(env=environment)
+    # Widgets and progress bars die with their kernel. Our widgets leave a still picture, which stays.
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]
+
+
+def blemishes(notebook):
+    """What a reader of the saved outputs should not meet."""
+    local_paths = [f"{folder}{os.sep}" for folder in (ROOT, Path.home(), sys.prefix)]
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            where, saved = f"cell {cell.execution_count}", json.dumps(output, ensure_ascii=False)
+            if output.output_type == "error" or output.get("name") == "stderr":
+                yield f"{where} has an error or a warning: {saved[:300]}"
+            if len(saved.encode()) > LARGEST_OUTPUT_BYTES:
+                yield f"{where} has an output of {len(saved.encode()):,} bytes"
+            if WIDGET in output.get("data", {}):
+                yield f"{where} has a widget, which shows nothing without its kernel"
+            yield from (f"{where} shows the path {path}" for path in local_paths if re.search(_whole(path), saved))
+
+
+def _whole(path):
+    """A node called "norm/root/mean" is not the folder /root/."""
+    return rf"(?<!\w){re.escape(path)}"
