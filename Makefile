@@ -63,5 +63,5 @@ adapter:
 		$(BIN)/ortwgpu adapters; }
 
 browser:
-	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
-		$(call apt_install,One test looks at JupyterLab in a browser.,chromium fonts-dejavu-core)
+	@{ { command -v chromium || command -v chromium-browser; } && $(BIN)/playwright --version; } >/dev/null 2>&1 || \
+		$(call apt_install,Some tests look at JupyterLab in a browser.,chromium fonts-dejavu-core libatomic1)
