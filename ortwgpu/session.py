@@ -1,4 +1,7 @@
-"""`InferenceSession`: ONNX Runtime's surface, plus the record of every decision."""
+"""`InferenceSession`: ONNX Runtime's surface, plus the record of every decision.
+
+This module imports nothing slow. The graph's modules take half a second, which the GPU's driver uses to start up.
+"""
 
 from __future__ import annotations
 
@@ -10,30 +13,23 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from ortwgpu.displayable import Displayable, Table
+from ortwgpu.driver.device import warm_up
 from ortwgpu.errors import InvalidArgument, OrtError
-from ortwgpu.feeds import seeded_feeds
-from ortwgpu.graph import saved, snapshot
-from ortwgpu.graph.pipeline import PreparedModel, prepare_model
-from ortwgpu.graph.signature import NodeArg
-from ortwgpu.graph.source import read_model
-from ortwgpu.options import FAIL_ON_SUBOPTIMAL, RunOptions, SessionOptions
-from ortwgpu.providers import Compatibility, ExecutionProvider
-from ortwgpu.providers.capabilities import CAPABILITIES
-from ortwgpu.providers.selection import select_providers
-from ortwgpu.providers.trace import Trace
+from ortwgpu.options import RunOptions, SessionOptions
 from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, KernelChoice, Shader, Stages, Summary, Transfer
-from ortwgpu.runtime import chrome_trace, tuning
-from ortwgpu.runtime.executor import DeviceFeed, Executor
-from ortwgpu.runtime.plan import Place, RunState
-from ortwgpu.runtime.values import IOBinding, OrtValue, provider_for_device, zeros
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from ortwgpu.graph.signature import NodeArg
+    from ortwgpu.providers import Compatibility, ExecutionProvider
+    from ortwgpu.providers.trace import Trace
+    from ortwgpu.runtime.values import IOBinding, OrtValue
 
 Feeds = Mapping[str, Any]
-_DEFAULT_RUN_OPTIONS = RunOptions()
 
 
 @dataclass(frozen=True)
@@ -45,17 +41,6 @@ class ModelMetadata:
     description: str
     version: int
     custom_metadata_map: dict[str, str]
-
-
-@dataclass(frozen=True)
-class _Build:
-    """All that changes together when the providers do."""
-
-    providers: list[ExecutionProvider]
-    prepared: PreparedModel
-    executor: Executor
-    compatibility: dict[str, Compatibility]
-    trusts_dimension_names: bool
 
 
 class InferenceSession(Displayable):
@@ -80,35 +65,27 @@ class InferenceSession(Displayable):
         if not isinstance(sess_options, SessionOptions | None):
             raise InvalidArgument(f"sess_options must be ortwgpu.SessionOptions, not {type(sess_options).__name__}.")
         self._options = copy.deepcopy(sess_options or SessionOptions())
+        if not providers or (isinstance(providers, list | tuple) and "WebGpuExecutionProvider" in providers):
+            warm_up()
+        from ortwgpu.graph.source import read_model
+        from ortwgpu.runtime.chrome_trace import SessionProfile
+
         self._source = read_model(path_or_bytes)
-        self.set_providers(providers, provider_options)
-        self._profile: list[dict[str, Any]] | None = None
-        if self._options.enable_profiling:
-            elapsed_us = (time.perf_counter_ns() - self._began_ns) / 1e3
-            self._profile = [chrome_trace.session_entry("session_initialization", 0, elapsed_us)]
+        self._use(providers, provider_options)
+        self._profile = SessionProfile(self._began_ns) if self._options.enable_profiling else None
 
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         """Partition the model again. If that fails, the session stays as it was."""
-        selected = select_providers(providers, provider_options, self._options)
-        metadata = saved.metadata_of(self._source.skeleton)
-        compatibility = saved.check_compatibility(metadata, selected, self._options.is_set(FAIL_ON_SUBOPTIMAL))
-        if "tuning_results" in metadata:
-            tuning.set_embedded_results(selected, metadata["tuning_results"])
-        self._build = self._prepare(selected, compatibility, self._options, trust_dimension_names=True)
-        self._requested = copy.copy(providers), copy.copy(provider_options)
+        self._use(providers, provider_options)
 
-    def _prepare(
-        self,
-        providers: list[ExecutionProvider],
-        compatibility: dict[str, Compatibility],
-        options: SessionOptions,
-        trust_dimension_names: bool,
-    ) -> _Build:
-        prepared = prepare_model(self._source, options, providers, trust_dimension_names=trust_dimension_names)
-        executor = Executor(prepared.model.graph, providers)
-        return _Build(providers, prepared, executor, compatibility, trust_dimension_names)
+    def _use(self, providers: Sequence[Any] | None, provider_options: Sequence[Mapping[str, Any]] | None) -> None:
+        from ortwgpu.providers.selection import select_providers
+        from ortwgpu.runtime.build import Build
+
+        self._build = Build(self._source, self._options, select_providers(providers, provider_options, self._options))
+        self._requested = copy.copy(providers), copy.copy(provider_options)
 
     def variant(self, providers: Sequence[Any] | None = None, **options: Any) -> InferenceSession:
         """A new session on the same model and weights, with other providers or other `SessionOptions` fields."""
@@ -123,7 +100,7 @@ class InferenceSession(Displayable):
         self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[Any]:
         """The named outputs as numpy arrays; all of them, in order, for None."""
-        return self._run(output_names, input_feed, run_options, None)
+        return self._build.run(output_names, input_feed, run_options, profile=self._profile)
 
     def run_async(
         self,
@@ -134,7 +111,7 @@ class InferenceSession(Displayable):
         run_options: RunOptions | None = None,
     ) -> None:
         """Run in a new thread, then call `callback(results, user_data, error)` there. `error` is "" on success."""
-        feeds = _unwrap(input_feed)
+        feeds = self._build.unwrap(input_feed)
 
         def run_and_report() -> None:
             try:
@@ -147,67 +124,39 @@ class InferenceSession(Displayable):
 
     def run_traced(self, feeds: Feeds, trace: Trace, run_options: RunOptions | None = None) -> list[Any]:
         """Run, and record in `trace` what happened."""
-        return self._run(None, feeds, run_options, trace)
+        return self._build.run(None, feeds, run_options, trace=trace, profile=self._profile)
 
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[OrtValue]:
+        from ortwgpu.runtime.values import OrtValue
+
         return [OrtValue(result) for result in self.run(output_names, input_feed, run_options)]
 
     def io_binding(self) -> IOBinding:
+        from ortwgpu.runtime.values import IOBinding
+
         return IOBinding(self.providers)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        places = iobinding.output_places
-        if not places:
-            raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
-        results = self._run(list(places), iobinding.inputs, run_options, None, places)
-        iobinding.deliver([OrtValue(result, place) for result, place in zip(results, places.values())])
+        self._build.run_bound(iobinding, run_options, self._profile)
 
     def create_ortvalue_from_shape_and_type(
         self, shape: Sequence[int], element_type: Any, device_type: str = "cpu"
     ) -> OrtValue:
+        from ortwgpu.runtime.values import OrtValue, provider_for_device, zeros
+
         return OrtValue.on(provider_for_device(device_type, self.providers), zeros(shape, element_type))
 
     def release_captured_graph(self, graph_id: int = 0) -> None:
         """Drop all tapes. They are kept by input shapes, so `graph_id` does not matter."""
         self._build.executor.release_tapes()
 
-    def _run(
-        self,
-        output_names: Sequence[str] | None,
-        feeds: Feeds,
-        run_options: RunOptions | None,
-        trace: Trace | None,
-        places: Mapping[str, Place] | None = None,
-    ) -> list[Any]:
-        build = self._build
-        signature = build.prepared.signature
-        fetches = [(position, (places or {}).get(name)) for position, name in signature.find_outputs(output_names)]
-        checked = signature.check(_unwrap(feeds))
-        if build.trusts_dimension_names and not signature.names_agree(checked):
-            options = dataclasses.replace(self._options, optimized_model_filepath="")
-            build.executor.release_tapes()
-            build = self._build = self._prepare(build.providers, build.compatibility, options, False)
-        if not isinstance(run_options, RunOptions | None):
-            raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
-        profile = self._profile
-        if profile is not None:
-            trace = trace or Trace()
-        results = build.executor.run(checked, fetches, RunState(run_options or _DEFAULT_RUN_OPTIONS, trace))
-        if profile is not None and trace is not None:
-            offset_us = (trace.began_ns - self._began_ns) / 1e3
-            profile.append(chrome_trace.session_entry("model_run", offset_us, trace.now_us()))
-            profile += chrome_trace.event_entries(trace.events, offset_us)
-        return results
-
     def end_profiling(self) -> str:
         """Write the runs so far as a Chrome trace, and return the file's name. Needs `enable_profiling`."""
         if self._profile is None:
             return ""
-        now = time.time()
-        stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S', time.localtime(now))}_{int(now % 1 * 1e6):06d}"
-        path = chrome_trace.write_trace(f"{self._options.profile_file_prefix}_{stamp}.json", self._profile)
+        path = self._profile.write(self._options.profile_file_prefix)
         self._profile = None
         return str(path)
 
@@ -215,12 +164,11 @@ class InferenceSession(Displayable):
         return self._began_ns
 
     def get_tuning_results(self) -> list[dict[str, Any]]:
-        return tuning.get_tuning_results(self.providers)
+        return self._build.tuning_results()
 
     def set_tuning_results(self, results: Any, *, error_on_invalid: bool = False) -> None:
         """`results` are as `get_tuning_results` gives them, their JSON text, or the path of a JSON file."""
-        tuning.set_tuning_results(self.providers, results, error_on_invalid)
-        self.release_captured_graph()
+        self._build.set_tuning_results(results, error_on_invalid)
 
     def disable_fallback(self) -> None:
         """For ONNX Runtime's sake: a failed run is never repeated on other providers."""
@@ -241,7 +189,7 @@ class InferenceSession(Displayable):
     def get_modelmeta(self) -> ModelMetadata:
         model = self._source.skeleton
         texts = model.producer_name, model.graph.name, model.graph.doc_string, model.domain, model.doc_string
-        return ModelMetadata(*texts, model.model_version, saved.metadata_of(model))
+        return ModelMetadata(*texts, model.model_version, dict(self._build.metadata))
 
     def get_providers(self) -> list[str]:
         return [provider.name for provider in self.providers]
@@ -254,6 +202,8 @@ class InferenceSession(Displayable):
 
     def example_feeds(self, seed: int = 0) -> dict[str, Any]:
         """Seeded inputs that fit the model's signature."""
+        from ortwgpu.feeds import seeded_feeds
+
         return seeded_feeds(self.get_inputs(), seed)
 
     @property
@@ -273,12 +223,11 @@ class InferenceSession(Displayable):
 
     @property
     def assignments(self) -> Table[Assignment]:
-        return snapshot.assignments(self.running_model.graph)
+        return self._build.assignments()
 
     @property
     def copies(self) -> Table[Copy]:
-        replayer = self._build.executor.replayer
-        return snapshot.copies(self.running_model.graph, replayer is not None and replayer.is_active)
+        return self._build.copies()
 
     @property
     def transfers(self) -> Table[Transfer]:
@@ -313,20 +262,10 @@ class InferenceSession(Displayable):
     @property
     def summary(self) -> Summary:
         notes = [note for provider in self.providers for note in provider.report().notes]
-        notes += [
-            f"This saved model's compatibility with {name}: {status.name}."
-            for name, status in self.compatibility.items()
-            if status != Compatibility.EP_NOT_APPLICABLE
-        ]
         return Summary(
             model_name=self._source.name,
             providers=tuple(self.get_providers()),
-            capabilities={
-                provider.name: tuple(
-                    name for name, kind in CAPABILITIES.items() if provider.capability(kind) is not None
-                )
-                for provider in self.providers
-            },
+            capabilities=self._build.capabilities(),
             adapter=self.adapter,
             assignments=self.assignments,
             copies=self.copies,
@@ -334,7 +273,7 @@ class InferenceSession(Displayable):
             stages=self.stages,
             deterministic=self._options.use_deterministic_compute,
             capture=self.capture,
-            notes=tuple(notes),
+            notes=(*notes, *self._build.compatibility_notes()),
         )
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:
@@ -350,16 +289,3 @@ class InferenceSession(Displayable):
     def inspect(self, feeds: Feeds | None = None) -> Any:
         """Every intermediate value of one run: see `ortwgpu.analysis.inspect`."""
         return importlib.import_module("ortwgpu.analysis.inspect").inspect(self, feeds)
-
-
-def _unwrap(feeds: Feeds) -> Feeds:
-    if not isinstance(feeds, Mapping):
-        raise InvalidArgument(f"Feeds are a dict from input name to array, not {type(feeds).__name__}.")
-    unwrapped = dict(feeds)
-    for name, feed in feeds.items():
-        if isinstance(feed, OrtValue):
-            place = feed.provider
-            unwrapped[name] = (
-                DeviceFeed(feed.content, place, tuple(feed.shape()), feed.dtype()) if place else feed.content
-            )
-    return unwrapped

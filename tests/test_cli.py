@@ -80,7 +80,7 @@ def test_explain_names_the_fallback_and_writes_the_report(model_path, tmp_path, 
 
 def test_explain_uses_the_given_providers(model_path, capsys):
     assert main(["explain", model_path, "--providers", "CPUExecutionProvider"]) == 0
-    assert "CPU 6 nodes" in capsys.readouterr().out
+    assert "[CPU] 6 nodes" in capsys.readouterr().out
     assert main(["explain", model_path, "--providers", "CPUExecutionProvider,Abacus"]) == 2
     assert "'Abacus'" in capsys.readouterr().err
 

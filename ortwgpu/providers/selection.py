@@ -57,7 +57,7 @@ def select_providers(requested: Any, provider_options: Any, options: SessionOpti
     providers = []
     for wish, wish_options in wishes or [(WEBGPU, {})]:
         if wish in _ONLY_IN_ORT:
-            warnings.warn(f"{wish} is one of ONNX Runtime's providers that ortwgpu lacks; it is skipped.", stacklevel=3)
+            warnings.warn(f"{wish} is one of ONNX Runtime's providers that ortwgpu lacks; it is skipped.", stacklevel=4)
             continue
         provider = wish if isinstance(wish, ExecutionProvider) else _built_in(wish, wish_options, options)
         if provider.name == WEBGPU and not _has_adapter(may_do_without):
@@ -120,4 +120,4 @@ def _has_adapter(may_do_without: bool) -> bool:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
+    warnings.warn(message, stacklevel=6)

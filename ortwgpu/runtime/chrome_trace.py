@@ -4,12 +4,32 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ortwgpu.files import write_atomically
-from ortwgpu.providers.trace import Event
+from ortwgpu.providers.trace import Event, Trace
+
+
+class SessionProfile:
+    """What `enable_profiling` collects, from the end of a session's creation on."""
+
+    def __init__(self, began_ns: int) -> None:
+        self._began_ns = began_ns
+        self._entries = [session_entry("session_initialization", 0, (time.perf_counter_ns() - began_ns) / 1e3)]
+
+    def add_run(self, trace: Trace) -> None:
+        offset_us = (trace.began_ns - self._began_ns) / 1e3
+        self._entries += [
+            session_entry("model_run", offset_us, trace.now_us()),
+            *event_entries(trace.events, offset_us),
+        ]
+
+    def write(self, prefix: str) -> Path:
+        return write_trace(f"{prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json", self._entries)
 
 
 def session_entry(name: str, start_us: float, duration_us: float) -> dict[str, Any]:

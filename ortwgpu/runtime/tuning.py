@@ -41,7 +41,7 @@ def set_tuning_results(providers: Sequence[ExecutionProvider], results: Any, err
         elif error_on_invalid:
             raise InvalidArgument(objection)
         else:
-            warnings.warn(objection, stacklevel=3)
+            warnings.warn(objection, stacklevel=4)
     for entry in accepted:
         tuners[entry["ep"]].load_tuning_results(copy.deepcopy(entry["results"]))
 
@@ -51,7 +51,7 @@ def set_embedded_results(providers: Sequence[ExecutionProvider], text: str) -> N
     try:
         set_tuning_results(providers, json.loads(text), error_on_invalid=True)
     except (OrtError, ValueError) as error:
-        warnings.warn(f"The model's own tuning results are not used. {error}", stacklevel=4)
+        warnings.warn(f"The model's own tuning results are not used. {error}", stacklevel=5)
 
 
 def _parse(results: Any) -> list[Any]:

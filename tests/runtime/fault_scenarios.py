@@ -15,9 +15,9 @@ import numpy as np
 import onnx
 
 import ortwgpu
+from ortwgpu.driver.native import OutOfDeviceMemory
 from ortwgpu.providers import CPU
 from ortwgpu.providers.webgpu.buffers import Buffer
-from ortwgpu.providers.webgpu.native import OutOfDeviceMemory
 from tests.fakes import WEBGPU, assert_same, floats, parse, refused, session
 
 LAYER = "(float[n,16] x, float[16,16] w) => (float[n,16] y) { p = MatMul(x, w) s = Tanh(p) y = Add(s, x) }"
@@ -172,12 +172,13 @@ def five_hundred_sessions():
     weights = {"w": floats(256, 256), "b": floats(256)}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
     feeds = {"x": floats(1, 256)}
+    expected = feeds["x"] @ -weights["w"] + weights["b"]
 
     def make_and_drop(count):
         for index in range(count):
-            running = session(model, CPU if index % 5 == 4 else WEBGPU)
+            running = session(model, CPU if index % 2 else WEBGPU)
             for _ in range(3):
-                assert_same(running.run(None, feeds), [feeds["x"] @ -weights["w"] + weights["b"]], 1e-3)
+                assert np.allclose(running.run(None, feeds)[0], expected, atol=1e-3)
 
     make_and_drop(450)
     gc.collect()

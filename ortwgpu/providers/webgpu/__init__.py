@@ -1,7 +1,7 @@
 """The WebGPU provider, on wgpu. Importing it touches no device."""
 
+from ortwgpu.driver.device import NO_ADAPTER_HELP, list_adapters
 from ortwgpu.providers.webgpu.context import KernelContext
-from ortwgpu.providers.webgpu.device import NO_ADAPTER_HELP, list_adapters
 from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.provider import WebGpuExecutionProvider
 from ortwgpu.providers.webgpu.tensor import Tensor

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
+from ortwgpu.driver.native import Handle, NativeDevice, OutOfDeviceMemory
 from ortwgpu.errors import EPFail
-from ortwgpu.providers.webgpu.native import Handle, NativeDevice, OutOfDeviceMemory
 from ortwgpu.providers.webgpu.tensor import Storage
 
 _SLACK = 64 * 1024

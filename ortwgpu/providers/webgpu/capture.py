@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ortwgpu.driver.native import Handle
 from ortwgpu.providers import NodeAssignmentPolicy
 from ortwgpu.providers.trace import span
 from ortwgpu.providers.webgpu.buffers import Buffer
 from ortwgpu.providers.webgpu.commands import Command, Origin
 from ortwgpu.providers.webgpu.context import KernelContext
-from ortwgpu.providers.webgpu.native import Handle
 from ortwgpu.providers.webgpu.stream import Recording, Stream
 from ortwgpu.providers.webgpu.tensor import Storage, Tensor
 from ortwgpu.providers.webgpu.timing import PROVIDER

@@ -33,9 +33,9 @@ def check_program(dispatch: Dispatch, source: str, slots: int, target: Target) -
     limits = target.adapter.limits
     if slots > target.binding_slots:
         raise EPFail(
-            f"The program {dispatch.name!r} needs {slots} storage bindings of at most {target.segment_bytes:,} bytes, and "
-            f"maxStorageBuffersPerShaderStage is {target.binding_slots}. Raise the limits, use smaller inputs, or force "
-            "the node to the CPU."
+            f"The program {dispatch.name!r} needs {slots} storage bindings of at most {target.segment_bytes:,} bytes, "
+            f"and maxStorageBuffersPerShaderStage is {target.binding_slots}. Raise the limits, use smaller inputs, "
+            "or force the node to the CPU."
         )
     most = min(limits["maxComputeInvocationsPerWorkgroup"], limits["maxComputeWorkgroupSizeX"])
     if not 0 < dispatch.workgroup_size <= most:
@@ -44,11 +44,13 @@ def check_program(dispatch: Dispatch, source: str, slots: int, target: Target) -
         )
     if (used := workgroup_bytes(source)) > target.workgroup_bytes:
         raise EPFail(
-            f"The program {dispatch.name!r} uses {used:,} bytes of workgroup memory; the limit is {target.workgroup_bytes:,}."
+            f"The program {dispatch.name!r} uses {used:,} bytes of workgroup memory; "
+            f"the limit is {target.workgroup_bytes:,}."
         )
     if target.deterministic and any(a.access == "atomic" and a.dtype.startswith("float") for a in dispatch.accessors):
         raise EPFail(
-            f"The program {dispatch.name!r} combines floats in the order of arrival, which use_deterministic_compute bars."
+            f"The program {dispatch.name!r} combines floats in the order of arrival, "
+            "which use_deterministic_compute bars."
         )
 
 

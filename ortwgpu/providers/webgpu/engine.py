@@ -7,11 +7,11 @@ import functools
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
+from ortwgpu.driver.device import Device, check_process
 from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu.capture import Tape
 from ortwgpu.providers.webgpu.commands import Command, Origin
 from ortwgpu.providers.webgpu.context import Target
-from ortwgpu.providers.webgpu.device import Device, check_process
 from ortwgpu.providers.webgpu.dispatch import Dispatch
 from ortwgpu.providers.webgpu.stream import Stream
 from ortwgpu.records import KernelChoice, Shader

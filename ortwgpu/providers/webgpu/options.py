@@ -26,12 +26,27 @@ BROWSER_LIMITS = {
 """WebGPU's default limits: what a web page gets unless it asks for more."""
 
 BINDING_ALIGNMENT = 256
-_WITHOUT_EFFECT = """
-    dawnBackendType dawnProcTable defaultBufferCacheMode deviceId enableInt64 enableMatmulFp32Accumulation
-    enablePIXCapture enableRobustness enableUMAWeightLoading kvCacheQuantizationBits maxNumPendingDispatches
-    multiRotaryCacheConcatOffset preserveDevice queryResolveBufferCacheMode sessionBufferPoolGenerations
-    uniformBufferCacheMode webgpuDevice webgpuInstance weightLoadAcceleration
-""".split()
+_WITHOUT_EFFECT = (
+    "dawnBackendType",
+    "dawnProcTable",
+    "defaultBufferCacheMode",
+    "deviceId",
+    "enableInt64",
+    "enableMatmulFp32Accumulation",
+    "enablePIXCapture",
+    "enableRobustness",
+    "enableUMAWeightLoading",
+    "kvCacheQuantizationBits",
+    "maxNumPendingDispatches",
+    "multiRotaryCacheConcatOffset",
+    "preserveDevice",
+    "queryResolveBufferCacheMode",
+    "sessionBufferPoolGenerations",
+    "uniformBufferCacheMode",
+    "webgpuDevice",
+    "webgpuInstance",
+    "weightLoadAcceleration",
+)
 
 Parser = Callable[[str, Any], Any]
 

@@ -10,15 +10,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ortwgpu.driver.device import Device, Job
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.providers.webgpu import checks, shaders
 from ortwgpu.providers.webgpu.context import Target
-from ortwgpu.providers.webgpu.device import Device, Job
 from ortwgpu.providers.webgpu.dispatch import Dispatch
 from ortwgpu.records import Shader
 
 if TYPE_CHECKING:
-    from ortwgpu.providers.webgpu.native import Handle, NativeDevice
+    from ortwgpu.driver.native import Handle, NativeDevice
 
 logger = logging.getLogger("ortwgpu.webgpu")
 DUMP_VARIABLE = "ORT_WEBGPU_EP_SHADER_DUMP_FILE"

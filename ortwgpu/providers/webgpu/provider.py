@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortwgpu.driver.device import find_device
 from ortwgpu.graph.nodes import is_constant, size_of
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers import NHWC_DOMAIN, ExecutionProvider, Kernel, KernelRegistry, Refusal
@@ -19,7 +20,6 @@ from ortwgpu.providers.registry import device_tensors
 from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu.commands import Origin
 from ortwgpu.providers.webgpu.context import KernelContext, Target
-from ortwgpu.providers.webgpu.device import find_device
 from ortwgpu.providers.webgpu.fusion import Fuser
 from ortwgpu.providers.webgpu.ops import BUILT_IN
 from ortwgpu.providers.webgpu.options import WebGpuOptions
@@ -97,7 +97,8 @@ class WebGpuExecutionProvider(ExecutionProvider):
                 return Refusal("device limit", why, "Use a smaller type or shape, or an adapter with higher limits.")
             extra_segments += max(math.ceil(nbytes / self.target.segment_bytes) - 1, 0)
         if extra_segments and extra_segments + min(len(values), 4) + 1 > self.target.binding_slots:
-            why = f"its tensors need more than {self.target.binding_slots} bindings of {self.target.segment_bytes:,} bytes"
+            slots, size = self.target.binding_slots, self.target.segment_bytes
+            why = f"its tensors need more than {slots} bindings of {size:,} bytes"
             return Refusal("device limit", why, "Raise maxStorageBufferBindingSize or maxStorageBuffersPerShaderStage.")
         return None
 

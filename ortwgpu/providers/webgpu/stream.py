@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ortwgpu.driver.device import Device
+from ortwgpu.driver.native import Handle, NativeDevice
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.providers.trace import Trace, span
 from ortwgpu.providers.webgpu import checks
 from ortwgpu.providers.webgpu.buffers import Buffer, BufferPool, padded
 from ortwgpu.providers.webgpu.commands import Command, Origin, record_of
 from ortwgpu.providers.webgpu.context import KernelContext, Target
-from ortwgpu.providers.webgpu.device import Device
 from ortwgpu.providers.webgpu.dispatch import Dispatch
-from ortwgpu.providers.webgpu.native import Handle, NativeDevice
 from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT
 from ortwgpu.providers.webgpu.programs import ProgramCache
 from ortwgpu.providers.webgpu.tensor import Storage, Tensor

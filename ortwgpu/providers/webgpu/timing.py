@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ortwgpu.driver.native import Handle, NativeDevice
 from ortwgpu.providers.trace import Event, Trace
 from ortwgpu.providers.webgpu.buffers import Buffer, BufferPool
 from ortwgpu.providers.webgpu.commands import Command
 from ortwgpu.providers.webgpu.context import Target
-from ortwgpu.providers.webgpu.native import Handle, NativeDevice
 
 PROVIDER = "WebGpuExecutionProvider"
 TIMESTAMP_CLOCK = "device timestamp queries, one pass a dispatch"

@@ -38,7 +38,7 @@ def attention(matcher: Matcher, first: ir.Node) -> Fusion | None:
     formula, masks = formula_of(between, first.outputs[0]) if between else (None, [])
 
     def run(k: KernelContext, queries: Tensor, transposed_keys: Tensor, values: Tensor, *others: Tensor) -> Tensor:
-        epilogue = formula and Epilogue(formula, others[: len(masks)])
+        epilogue = Epilogue(formula, others[: len(masks)]) if formula else None
         keys = transposed_keys.move_axis(-1, -2)
         return attend(k, queries, keys, values, scale=q_scale * key_scale, scores=epilogue, nan_to_zero=bool(guard))
 

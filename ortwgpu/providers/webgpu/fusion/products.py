@@ -59,7 +59,7 @@ def product_with_epilogue(matcher: Matcher, product: ir.Node) -> Fusion | None:
         if allowzero is not None:
             a, b = (each.shape[::-1] if flip else each.shape for each, flip in zip(tensors, transposed))
             shape = resolve_shape(product_shape(a, b), tensors[core_count], allowzero)
-        epilogue = formula and Epilogue(formula, tensors[core_count + (allowzero is not None) :], shape)
+        epilogue = Epilogue(formula, tensors[core_count + (allowzero is not None) :], shape) if formula else None
         return core(k, tensors[:core_count], epilogue)
 
     what = " and ".join([*taken, *([in_words(region)] if region else [])])
@@ -169,7 +169,7 @@ def _sibling(matcher: Matcher, product: ir.Node) -> _Sibling | None:
     if not is_constant(weights) or rank_of(weights) != 2:
         return None
     add = _bias_add(matcher, product)
-    bias = add and other_input(add, product.outputs[0])
+    bias = other_input(add, product.outputs[0]) if add else None
     nodes = [product, add] if add and is_constant(bias) else [product]
     if matcher.region_after(nodes[-1].outputs[0], matcher.target.binding_slots - _OWN_SLOTS):
         return None  # its own epilogue saves as much
@@ -181,7 +181,7 @@ def _side_by_side(owner: Tensor, parts: Sequence[Tensor | None], widths: Sequenc
     dtype = owner.dtype
 
     def make() -> Tensor:
-        loaders = [part and part.loader() for part in parts]
+        loaders = [part.loader() if part else None for part in parts]
 
         def load() -> np.ndarray:
             return np.concatenate(

@@ -84,6 +84,7 @@ def _as_product(k: KernelContext, x: Tensor, w: Tensor, bias: Tensor | None, win
         and not any(window.pads_begin)
         and set(window.strides) == {1}
     )
+    uniforms: dict[str, Any]
     if is_pointwise and (rows := image.reshaped((problem.m, channels))) is not None:
         uniforms, constants = {"a_row_stride": rows.strides[0] // 4}, {"spatial": 0}
     else:
@@ -124,9 +125,10 @@ def _convolve_narrow_groups(
     x = k.contiguous(x)
     reads = {"x": Bind(x, width), "w": Bind(k.contiguous(w.move_axis(1, -1).move_axis(0, -1)), width)}
     reads |= {"bias": Bind(bias, width)} if bias else {}
+    reads |= operands(epilogue.operands, shape, width, first=1) if epilogue else {}
     k.dispatch(
         "conv_narrow.wgsl",
-        reads=reads | (operands(epilogue.operands, shape, width, first=1) if epilogue else {}),
+        reads=reads,
         writes={"y": Bind(result, width)},
         threads=result.size // width,
         uniforms=window_uniforms(window, x, width)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortwgpu.providers.webgpu.context import KernelContext
+from ortwgpu.providers.webgpu.context import KernelContext, Target
 from ortwgpu.providers.webgpu.dispatch import Bind
 from ortwgpu.providers.webgpu.ops.formula import Formula, evaluate, operands
 from ortwgpu.providers.webgpu.ops.split_k import Split, candidate_splits, choose_split
@@ -21,7 +21,7 @@ from ortwgpu.providers.webgpu.types import accumulator_dtype, computed_type
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What is done to each result before it is stored. The result is the formula's `a0`, and `operands` are the rest."""
+    """What is done to each result before it is stored. The result is the formula's `a0`; `operands` are the rest."""
 
     formula: Formula
     operands: Sequence[Tensor] = ()

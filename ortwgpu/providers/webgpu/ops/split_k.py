@@ -49,7 +49,8 @@ def choose_split(problem: Problem, tile: Tile, target: Target, needs_second_pass
         if fewest > 1:
             return (
                 Split("ordered", fewest),
-                f"{why}, but a thread may not loop long enough for K = {problem.k}, so it is cut and added in a fixed order",
+                f"{why}, but a thread may not loop long enough for K = {problem.k}, "
+                "so it is cut and added in a fixed order",
             )
         return Split("off"), why
     if problem.k <= 4:

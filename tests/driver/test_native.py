@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ortwgpu.providers.webgpu import header, native
-from ortwgpu.providers.webgpu.device import find_device
+from ortwgpu.driver import header, native
+from ortwgpu.driver.device import find_device
 
 
 def test_everything_that_we_call_is_declared_and_in_the_library():

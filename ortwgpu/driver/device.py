@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 import time
@@ -14,7 +15,7 @@ from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.records import Adapter
 
 if TYPE_CHECKING:
-    from ortwgpu.providers.webgpu.native import Handle, NativeDevice
+    from ortwgpu.driver.native import Handle, NativeDevice
 
 NO_ADAPTER_HELP = (
     "On Debian or Ubuntu, `sudo apt-get install libvulkan1 mesa-vulkan-drivers` gives one, even without a GPU. "
@@ -41,7 +42,7 @@ def _adapters() -> list[tuple[Adapter, str, Handle]]:
     global _owner
     check_process()
     with _opening:
-        from ortwgpu.providers.webgpu import native  # loading wgpu takes a quarter of a second
+        from ortwgpu.driver import native  # not before a device is wanted
 
         _owner = os.getpid()
         return sorted(native.find_adapters(), key=lambda found: _ORDER.index(found[1]))
@@ -66,6 +67,15 @@ def find_device(index: int | None, low_power: bool) -> Device:
         if index not in _devices:
             _devices[index] = Device(index, adapters[index][0], adapters[index][2])
         return _devices[index]
+
+
+def warm_up() -> None:
+    """Start opening the default device on another thread. If that fails, it fails again where the device is needed."""
+    global _owner
+    if _owner is None:
+        importlib.import_module("ortwgpu.driver.native")
+        _owner = os.getpid()
+        Job(ThreadPoolExecutor(1, "ortwgpu-driver"), lambda: find_device(None, low_power=False))
 
 
 Result = TypeVar("Result")
@@ -116,7 +126,7 @@ class Device:
         self._open()
 
     def _open(self) -> None:
-        from ortwgpu.providers.webgpu.native import NativeDevice
+        from ortwgpu.driver.native import NativeDevice
 
         self._pipelines: OrderedDict[tuple[str, bool], Job[tuple[Handle, float]]] = OrderedDict()
         # The driver starts up while the session still works on the graph.

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 from wgpu import BufferUsage, MapMode, ShaderStage
 
+from ortwgpu.driver.header import ffi, lib
 from ortwgpu.errors import EPFail
-from ortwgpu.providers.webgpu.header import ffi, lib
 from ortwgpu.records import Adapter
 
 Handle = Any

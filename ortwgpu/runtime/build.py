@@ -1,0 +1,123 @@
+"""A model made ready for one list of providers: all that a session replaces when its providers change."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ortwgpu.displayable import Table
+from ortwgpu.errors import InvalidArgument
+from ortwgpu.graph import saved, snapshot
+from ortwgpu.graph.pipeline import PreparedModel, prepare_model
+from ortwgpu.graph.source import ModelSource
+from ortwgpu.options import FAIL_ON_SUBOPTIMAL, RunOptions, SessionOptions
+from ortwgpu.providers import Compatibility, ExecutionProvider
+from ortwgpu.providers.capabilities import CAPABILITIES
+from ortwgpu.providers.trace import Trace
+from ortwgpu.records import Assignment, Copy
+from ortwgpu.runtime import tuning
+from ortwgpu.runtime.chrome_trace import SessionProfile
+from ortwgpu.runtime.executor import DeviceFeed, Executor
+from ortwgpu.runtime.plan import Place, RunState
+from ortwgpu.runtime.values import IOBinding, OrtValue
+
+_DEFAULT_RUN_OPTIONS = RunOptions()
+
+
+class Build:
+    def __init__(self, source: ModelSource, options: SessionOptions, providers: list[ExecutionProvider]) -> None:
+        self._source, self._options, self.providers = source, options, providers
+        self.metadata = saved.metadata_of(source.skeleton)
+        self.compatibility = saved.check_compatibility(self.metadata, providers, options.is_set(FAIL_ON_SUBOPTIMAL))
+        if "tuning_results" in self.metadata:
+            tuning.set_embedded_results(providers, self.metadata["tuning_results"])
+        self._prepare(options, trust_dimension_names=True)
+
+    def _prepare(self, options: SessionOptions, trust_dimension_names: bool) -> None:
+        prepared = prepare_model(self._source, options, self.providers, trust_dimension_names=trust_dimension_names)
+        # One assignment, since other threads may be running.
+        self._ready = prepared, Executor(prepared.model.graph, self.providers), trust_dimension_names
+
+    @property
+    def prepared(self) -> PreparedModel:
+        return self._ready[0]
+
+    @property
+    def executor(self) -> Executor:
+        return self._ready[1]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        run_options: RunOptions | None,
+        *,
+        trace: Trace | None = None,
+        profile: SessionProfile | None = None,
+        places: Mapping[str, Place] | None = None,
+    ) -> list[Any]:
+        prepared, executor, trusts_dimension_names = self._ready
+        signature = prepared.signature
+        fetches = [(position, (places or {}).get(name)) for position, name in signature.find_outputs(output_names)]
+        checked = signature.check(self.unwrap(feeds))
+        if run_options is not None and not isinstance(run_options, RunOptions):
+            raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
+        if trusts_dimension_names and not signature.names_agree(checked):
+            executor.release_tapes()
+            self._prepare(dataclasses.replace(self._options, optimized_model_filepath=""), trust_dimension_names=False)
+            executor = self.executor
+        if profile is not None:
+            trace = trace or Trace()
+        results = executor.run(checked, fetches, RunState(run_options or _DEFAULT_RUN_OPTIONS, trace))
+        if profile is not None and trace is not None:
+            profile.add_run(trace)
+        return results
+
+    def run_bound(self, binding: IOBinding, run_options: RunOptions | None, profile: SessionProfile | None) -> None:
+        places = binding.output_places
+        if not places:
+            raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
+        results = self.run(list(places), binding.inputs, run_options, profile=profile, places=places)
+        binding.deliver([OrtValue(result, place) for result, place in zip(results, places.values())])
+
+    @staticmethod
+    def unwrap(feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The feeds with each `OrtValue` replaced by what it holds now."""
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgument(f"Feeds are a dict from input name to array, not {type(feeds).__name__}.")
+        unwrapped = dict(feeds)
+        for name, feed in feeds.items():
+            if isinstance(feed, OrtValue):
+                place = feed.provider
+                unwrapped[name] = (
+                    DeviceFeed(feed.content, place, tuple(feed.shape()), feed.dtype()) if place else feed.content
+                )
+        return unwrapped
+
+    def tuning_results(self) -> list[dict[str, Any]]:
+        return tuning.get_tuning_results(self.providers)
+
+    def set_tuning_results(self, results: Any, error_on_invalid: bool) -> None:
+        tuning.set_tuning_results(self.providers, results, error_on_invalid)
+        self.executor.release_tapes()
+
+    def assignments(self) -> Table[Assignment]:
+        return snapshot.assignments(self.prepared.model.graph)
+
+    def copies(self) -> Table[Copy]:
+        replayer = self.executor.replayer
+        return snapshot.copies(self.prepared.model.graph, replayer is not None and replayer.is_active)
+
+    def capabilities(self) -> dict[str, tuple[str, ...]]:
+        return {
+            provider.name: tuple(name for name, kind in CAPABILITIES.items() if provider.capability(kind) is not None)
+            for provider in self.providers
+        }
+
+    def compatibility_notes(self) -> list[str]:
+        return [
+            f"This saved model's compatibility with {name}: {status.name}."
+            for name, status in self.compatibility.items()
+            if status != Compatibility.EP_NOT_APPLICABLE
+        ]
