@@ -50,6 +50,12 @@ def test_what_cannot_be_read_as_a_file_is_named(tmp_path):
     refused("INVALID_ARGUMENT", "not NoneType", opened, None)
 
 
+def test_a_file_too_large_to_be_a_model_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 100)
+    onnx.save(MLP.model, tmp_path / "model.onnx")
+    refused("INVALID_PROTOBUF", "larger than the 2 GB", opened, tmp_path / "model.onnx")
+
+
 @pytest.mark.filterwarnings("ignore:The onnxtxt format")
 @pytest.mark.parametrize("name", ["модель 模型.onnx", "model.onnxtxt", "model.textproto", "model.json", "model.bin"])
 def test_any_path_and_any_of_onnxs_formats_open(tmp_path, name):
@@ -152,6 +158,10 @@ def test_weights_that_do_not_fit_their_shape_are_named(size):
     refused("INVALID_GRAPH", "'w' does not fit its shape", session, model)
 
 
+def test_onnx_runtimes_own_domain_needs_no_import():
+    checked("(float[n,2] x) => (float[n,2] y) { y = com.microsoft.Gelu(x) }", X)
+
+
 def test_an_unsorted_graph_runs():
     checked("(float[n,2] x) => (float[n,2] y) { y = Add(a, b) b = Neg(a) a = Tanh(x) }", X)
 
@@ -252,6 +262,22 @@ def test_shapes_that_clash_only_in_a_run_name_the_node(provider):
     running = session("(float[n] x, float[m] u) => (float[k] y) { y = Add(x, u) }", provider)
     assert refused("INVALID_ARGUMENT", "Add", running.run, None, {"x": floats(2), "u": floats(3)}).node == "y"
     assert running.run(None, {"x": [1, 2], "u": [1]})[0].tolist() == [2, 3]
+
+
+def test_a_wgsl_error_in_a_users_kernel_names_the_node_and_the_line():
+    provider = ortwgpu.WebGpuExecutionProvider()
+
+    @provider.kernels.register("Relu")
+    def relu(k, x):
+        y = k.empty(x.shape, x.dtype)
+        k.dispatch("fn run(i: u32) { set_y(i, maximum(get_x(i), 0.0)); }", reads={"x": x}, writes={"y": y}, threads=6)
+        return y
+
+    running = session(ADD, provider)
+    for _ in range(3):
+        assert refused("EP_FAIL", r"(?s)does not compile.*maximum\(get_x", running.run, None, X).node == "a"
+    running.set_providers([WEBGPU])
+    assert_same(running.run(None, X), oracle(parse(ADD)).run(None, X))
 
 
 def test_an_error_survives_the_trip_to_another_process():

@@ -17,10 +17,14 @@ _MAP_OPERATORS = {
 }
 
 
-def nested_nodes(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeProto]:
-    """These nodes, and those of their subgraphs at every depth."""
+def check_depth(depth: int) -> None:
     if depth > limits.MAX_SUBGRAPH_DEPTH:
         raise InvalidGraph(f"Subgraphs are nested more than {limits.MAX_SUBGRAPH_DEPTH} deep, which is the limit.")
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeProto]:
+    """These nodes, and those of their subgraphs at every depth."""
+    check_depth(depth)
     for node in nodes:
         yield node
         for attribute in node.attribute:

@@ -17,14 +17,13 @@ from ortwgpu.errors import InvalidGraph
 from ortwgpu.graph.contents import content_of, infer_content, numbers_of
 from ortwgpu.graph.contrib import infer_contrib
 from ortwgpu.graph.dims import Dims, Size
-from ortwgpu.graph.nodes import constant_of, dims_of, present, size_of, subgraphs
+from ortwgpu.graph.doubts import INFERRED_RIGHTLY_SINCE, without_doubtful_sizes
+from ortwgpu.graph.nodes import constant_of, dims_of, present, rank_of, size_of, subgraphs
 from ortwgpu.graph.operators import BROADCASTING
 from ortwgpu.providers.registry import describe, find_schema, opset_of
 
 Shape = Sequence[Size | None]
 _LARGEST_DATA = 256
-_INFERRED_RIGHTLY_SINCE = dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), 22)
-"""Before, ONNX's inference counts a last window that starts in the padding, which no runtime computes."""
 
 
 def attributes_key(node: ir.Node) -> tuple[Any, ...]:
@@ -92,7 +91,7 @@ class Inference:
 
     def _ask(self, node: ir.Node) -> list[tuple[Any, Shape | None]]:
         schema = find_schema(
-            node.op_type, node.domain, max(opset_of(node), _INFERRED_RIGHTLY_SINCE.get(node.op_type, 1))
+            node.op_type, node.domain, max(opset_of(node), INFERRED_RIGHTLY_SINCE.get(node.op_type, 1))
         )
         if schema is None:
             return infer_contrib(node)
@@ -105,14 +104,21 @@ class Inference:
         outputs = tuple(bool(value.name) for value in node.outputs)
         key = node.domain, node.op_type, attributes_key(node), inputs, outputs
         if key not in self._answers:
-            self._answers[key] = self._ask_onnx(node, schema)
+            try:
+                self._answers[key] = self._ask_onnx(node, schema, in_full=True)
+            except onnx.shape_inference.InferenceError:
+                self._answers[key] = self._ask_onnx(node, schema, in_full=False)
         return self._answers[key]
 
-    def _ask_onnx(self, node: ir.Node, schema: onnx.defs.OpSchema) -> list[tuple[Any, Shape | None]]:
+    def _ask_onnx(self, node: ir.Node, schema: onnx.defs.OpSchema, in_full: bool) -> list[tuple[Any, Shape | None]]:
+        """Unless `in_full`, ONNX is spared what it may wrongly object to: constants and half-known shapes."""
         types, data = {}, {}
+        hides_shapes = not in_full and any(rank_of(v) in (1, None) and size_of(v) is None for v in present(node.inputs))
         for value in present(node.inputs):
             types[str(value.name)] = ir.serde.serialize_value(value).type
-            if _data_key(value) is not None and value.const_value is not None:
+            if hides_shapes and isinstance(value.type, ir.TensorType):
+                types[str(value.name)].tensor_type.ClearField("shape")
+            if in_full and _data_key(value) is not None and value.const_value is not None:
                 data[str(value.name)] = ir.serde.serialize_tensor(value.const_value)
         opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
         found = onnx.shape_inference.infer_node_outputs(
@@ -129,6 +135,7 @@ class Inference:
                     d.dim_value if d.HasField("dim_value") else d.dim_param if d.dim_param in known else None
                     for d in dims
                 ]
+                shape = without_doubtful_sizes(node, value.index() or 0, shape)
             answers.append((ir.serde.deserialize_type_proto_for_type(proto), shape))
         return answers
 

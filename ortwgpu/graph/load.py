@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from ortwgpu.errors import InvalidArgument, InvalidGraph, Unimplemented, did_you_mean
+from ortwgpu.graph.admit import check_depth
 from ortwgpu.graph.nodes import UniqueNames, all_graphs, all_nodes, name_of, own_values, present, subgraphs
 from ortwgpu.graph.source import ModelSource
 from ortwgpu.options import SessionOptions
@@ -63,8 +64,8 @@ def _restore_declarations(graph: ir.Graph, proto: onnx.GraphProto) -> None:
     """onnx-ir lets what an output or a `value_info` says of an input or initializer replace its own declaration."""
     for each in all_graphs(graph):
         for value in each.initializers.values():
-            if value.const_value is not None and not value.is_graph_input():
-                value.type, value.shape = ir.TensorType(value.const_value.dtype), value.const_value.shape
+            if (tensor := value.const_value) is not None and not value.is_graph_input():
+                value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     for value, declared in zip(graph.inputs, proto.input):
         ir.serde.deserialize_value_info_proto(declared, value)
 
@@ -72,6 +73,9 @@ def _restore_declarations(graph: ir.Graph, proto: onnx.GraphProto) -> None:
 def _tidy_domains(model: ir.Model) -> None:
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    # ONNX Runtime takes its own domain for granted, and its optimizer's models leave the import out until saved.
+    if "com.microsoft" not in model.opset_imports and any(n.domain == "com.microsoft" for n in all_nodes(model.graph)):
+        model.opset_imports["com.microsoft"] = 1
     opset = model.opset_imports.get("", OLDEST_OPSET)
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if not 1 <= opset <= newest:
@@ -87,6 +91,9 @@ def _inline_functions(model: ir.Model) -> None:
         InlinePass()(model)
     except (ir.passes.PassError, ir.passes.InvariantError, ValueError, RecursionError) as error:
         raise InvalidGraph(f"The model's functions cannot be inlined: {_root_cause(error)}") from error
+    level, depth = [model.graph], 0
+    while level := [subgraph for graph in level for node in graph for subgraph in subgraphs(node)]:
+        check_depth(depth := depth + 1)
 
 
 def _name_everything(graph: ir.Graph, skeleton: onnx.ModelProto) -> None:

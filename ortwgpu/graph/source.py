@@ -60,9 +60,11 @@ def read_model(model: Any) -> ModelSource:
 
 def _read_file(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        if path.stat().st_size <= onnx.checker.MAXIMUM_PROTOBUF:
+            return path.read_bytes()
     except (OSError, ValueError) as error:
         raise NoSuchFile(f"Cannot read the model {str(path)!r}: {getattr(error, 'strerror', error)}.") from error
+    raise InvalidProtobuf(f"{str(path)!r} is larger than the 2 GB that an ONNX file can be. Is it the external data?")
 
 
 def _parse(content: bytes, form: str, what: str) -> onnx.ModelProto:

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
-from ortwgpu.errors import Fail
+from ortwgpu.errors import Fail, OrtError
 from ortwgpu.graph.copies import Memories
 from ortwgpu.graph.nodes import all_nodes, dims_of, name_of
 from ortwgpu.graph.snapshot import dtype_name, nbytes_of
@@ -63,8 +63,10 @@ class Executor:
             # A notebook keeps the traceback, and with it any provider's `running` that was only half entered or left.
             traceback.clear_frames(interrupt.__traceback__)
             raise
-        except MemoryError as error:
-            raise Fail(f"Out of host memory. {error}") from error
+        except OrtError:
+            raise
+        except Exception as error:  # an error in a node is an OrtError by now
+            raise Fail(f"While moving the run's inputs or outputs: {type(error).__name__}: {error}") from error
 
     def _run(self, feeds: Mapping[str, Any], fetches: Sequence[tuple[int, Place]], state: RunState) -> list[Any]:
         providers = self._providers

@@ -24,7 +24,7 @@ Place = ExecutionProvider | None
 """A provider in whose memory a value is; None is the host."""
 
 _ABSENT, _UNREAD = 0, 1  # the slots of absent inputs and of outputs that are left out
-_GROW_WITHOUT_MEMORY = ("ConstantOfShape", "Expand")
+_GROW_WITHOUT_MEMORY = ("ConstantOfShape", "Expand", "Tile")
 """Their results may be views of any size, which would exhaust memory only in whoever reads them."""
 
 

@@ -43,6 +43,13 @@ def test_functions_count_as_the_nodes_that_they_become(peak_bytes):
     assert peak_bytes() < MEGABYTE
 
 
+def test_subgraphs_in_functions_count_towards_the_depth():
+    branches = """then_branch = yes () => (float[2] t) {{ t = mine.F{}(a) }},
+        else_branch = no () => (float[2] e) {{ e = Neg(a) }}"""
+    bodies = [f"c = Constant<value=bool {{1}}>() b = If(c) <{branches.format(index + 1)}>" for index in range(30)]
+    refused("INVALID_GRAPH", "nested more than 24 deep", session, with_functions([*bodies, "b = Neg(a)"]))
+
+
 def nested(depth):
     model = parse("(bool c, float[2] x) => (float[2] y0) { }")
     graph = model.graph

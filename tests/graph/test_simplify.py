@@ -96,13 +96,39 @@ def test_a_size_that_is_squared_again_and_again_is_no_trouble():
     checked(f"(float[n] x) => (int64[1] s60) {{ s0 = Shape(x) {squares} }}", {"x": floats(1)})
 
 
-@pytest.mark.parametrize("opset", [11, 18, 22])
-@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
-def test_a_folded_shape_is_that_of_a_pool_whose_last_window_is_dropped(operator, opset):
-    pool = f"{operator}<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>"
-    model = parse(f"(float[1,1,5] x) => (int64[3] y, int64[3] z) {{ a = {pool}(x) y = Shape(a) z = Neg(y) }}", opset)
-    feeds = {"x": floats(1, 1, 5)}
-    assert session(model).run(None, feeds)[0].tolist() == session(model, level=0).run(None, feeds)[0].tolist()
+@pytest.mark.parametrize(
+    ("opset", "node", "size"),
+    [
+        (11, "MaxPool<kernel_shape=[2], strides=[11], pads=[1,1], ceil_mode=1>(x)", 1),
+        (19, "AveragePool<kernel_shape=[2], strides=[11], pads=[1,1], ceil_mode=1>(x)", 1),
+        (21, 'Resize(x, "", scales)', 7),
+        (21, 'ConvTranspose<strides=[2], output_padding=[1], auto_pad="SAME_UPPER">(x, w)', 20),
+    ],
+)
+def test_a_folded_shape_is_that_of_the_result_where_onnx_infers_another(opset, node, size):
+    text = f"""(float[1,1,10] x) => (float[] a, int64[3] y)
+        <float[3] scales = {{1, 1, 0.7}}, float[1,1,3] w = {{1, 2, 3}}> {{ a = {node} y = Shape(a) }}"""
+    result, shape = session(parse(text, opset)).run(None, {"x": floats(1, 1, 10)})
+    assert result.shape == tuple(shape) == (1, 1, size)
+
+
+@pytest.mark.parametrize(("past", "new", "width"), [("p", "1", "8"), ("3", "t", "8"), ("3", "1", "w")])
+def test_a_free_dimension_is_not_taken_for_zero(past, new, width):
+    text = f"""(float[1,{new},{width}] x, float[1,2,{past},4] cache) => (int64[3] y, int64[4] z) {{
+        a, keys, values = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x, "", cache, cache)
+        y = Shape(a) z = Shape(keys) }}"""
+    results = session(parse(text, 23)).run(None, {"x": floats(1, 1, 8), "cache": floats(1, 2, 3, 4)})
+    assert [each.tolist() for each in results] == [[1, 1, 8], [1, 2, 4, 4]]
+
+
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [('Resize(x, "", "", sizes)', (3, 4)), ('Pad(x, sizes, "", last)', (2, 9))],
+    ids=["Resize", "Pad"],
+)
+def test_what_onnxs_inference_wrongly_objects_to_still_runs(node, shape):
+    running = session(f"(float[2,2] x, int64[k] sizes) => (float[a,b] y) <int32[1] last = {{-1}}> {{ y = {node} }}")
+    assert running.run(None, {"x": floats(2, 2), "sizes": [3, 4]})[0].shape == shape
 
 
 def test_a_branch_that_is_never_taken_may_be_invalid():

@@ -88,6 +88,14 @@ def test_narrow_and_wide_types_survive_on_the_device(dtype):
     assert_same([fed_back(running, "webgpu", first, 2)[-1].numpy()], [np.tile(first, 4)])
 
 
+def test_a_failed_transfer_is_an_ort_error():
+    class Unplugged(FakeDevice):
+        def download(self, value):
+            raise OSError("the cable is out")
+
+    refused("FAIL", "inputs or outputs: OSError: the cable", session(STEP, Unplugged()).run, None, {"x": floats(2)})
+
+
 def test_a_wrong_binding_is_named():
     running = session(STEP, WEBGPU)
     binding = running.io_binding()
