@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import nbformat
@@ -57,7 +58,7 @@ def execute(notebook):
 
 def blemishes(notebook):
     """What a reader of the saved outputs should not meet."""
-    local_paths = [f"{folder}{os.sep}" for folder in (ROOT, Path.home(), sys.prefix)]
+    local_paths = [f"{folder}{os.sep}" for folder in (ROOT, Path.home(), sys.prefix, tempfile.gettempdir())]
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
             where, saved = f"cell {cell.execution_count}", json.dumps(output, ensure_ascii=False)
