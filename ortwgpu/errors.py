@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import difflib
 import enum
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Iterable
 
 
@@ -64,6 +68,13 @@ class InvalidGraph(OrtError):
 
 class EPFail(OrtError):
     code = StatusCode.EP_FAIL
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's own line, however deep in the package it arises."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    ours = itertools.takewhile(lambda module: module.partition(".")[0] == "ortwgpu", modules)
+    warnings.warn(message, stacklevel=len(list(ours)) + 1)
 
 
 def did_you_mean(name: object, valid: Iterable[str]) -> str:

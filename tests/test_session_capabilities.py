@@ -105,6 +105,14 @@ def test_no_capability_implies_another(provider, has):
     assert any(row.cause == "fused" for row in running.assignments) == ("compile" in has)
 
 
+def test_half_a_capability_is_pointed_out():
+    class Forgetful(FakeDevice):
+        fusions = Compiling.fusions
+
+    with pytest.warns(UserWarning, match="only part of Compiler.*'compatibility_info', 'validate_compatibility'"):
+        assert len(session(CHAIN, Forgetful()).assignments) == 3
+
+
 def test_a_capability_may_be_another_object():
     class Delegating(FakeDevice):
         helper = Capturing()

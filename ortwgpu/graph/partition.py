@@ -35,7 +35,7 @@ def partition(graph: ir.Graph, providers: Sequence[ExecutionProvider], *, cpu_fa
         if is_shape_arithmetic or (node.op_type in READS_ONLY_SHAPE and not node.domain):
             shapes.update(node.outputs)
     if not cpu_fallback:
-        _refuse_cpu_nodes(graph)
+        _refuse_cpu_nodes(graph, providers)
 
 
 def place(node: ir.Node, providers: Sequence[ExecutionProvider], *, prefer_host: bool = False) -> None:
@@ -74,8 +74,7 @@ def _reason(node: ir.Node, provider: str, kernel: Kernel, refusals: list[tuple[s
     elif refusals[0][1] is _SHAPE_ARITHMETIC:
         sentences = [f"Shape arithmetic stays on the host: {_SHAPE_ARITHMETIC.why}."]
     else:
-        sentences = [*_explain(refusals), f"{short_name(provider)} takes it instead."]
-        sentences += [f"To change that: {refusal.fix}" for _, refusal in refusals[:1] if refusal.fix]
+        sentences = [*_explain(refusals), f"{short_name(provider)} takes it instead.", *_remedy(refusals)]
     if "function" in node.meta:
         sentences.append(f"It is part of the body that ONNX defines for {node.meta['function']}.")
     if kernel.note:
@@ -85,6 +84,10 @@ def _reason(node: ir.Node, provider: str, kernel: Kernel, refusals: list[tuple[s
 
 def _explain(refusals: list[tuple[str, Refusal]]) -> list[str]:
     return [f"{short_name(provider)} does not take it: {refusal.why.rstrip('.')}." for provider, refusal in refusals]
+
+
+def _remedy(refusals: list[tuple[str, Refusal]]) -> list[str]:
+    return [f"To change that: {refusal.fix}" for _, refusal in refusals[:1] if refusal.fix]
 
 
 def _nobody_runs(node: ir.Node, refusals: list[tuple[str, Refusal]]) -> Exception:
@@ -98,11 +101,13 @@ def _nobody_runs(node: ir.Node, refusals: list[tuple[str, Refusal]]) -> Exceptio
     return Unimplemented(" ".join([f"No provider runs {describe(node)}.", *_explain(refusals)]), node.name)
 
 
-def _refuse_cpu_nodes(graph: ir.Graph) -> None:
+def _refuse_cpu_nodes(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:
     fallen = [node for node in all_nodes(graph) if placement_of(node).provider == CPU]
-    if fallen:
-        raise Fail(
-            f"{DISABLE_CPU_FALLBACK} is set, but these nodes need the CPU: {listing(map(name_of, fallen), 40)}. "
-            f"About {describe(fallen[0])}: {placement_of(fallen[0]).reason}",
-            fallen[0].name,
-        )
+    if not fallen:
+        return
+    first = fallen[0]
+    refusals = [(each.name, answer) for each in providers if isinstance(answer := each.claim(first), Refusal)]
+    sentences = [f"{DISABLE_CPU_FALLBACK} is set, but these nodes need the CPU: {listing(map(name_of, fallen), 40)}."]
+    if refusals:
+        sentences += [f"About {describe(first)}:", *_explain(refusals), *_remedy(refusals)]
+    raise Fail(" ".join(sentences), first.name)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -112,7 +113,10 @@ class KernelRegistry:
         self._kernels: dict[tuple[str, str], list[Kernel]] = {}
 
     def register(self, *op_types: str, **properties: Any) -> Callable[[Function], Function]:
-        """A decorator that makes a function the kernel of these operators. `properties` are `Kernel`'s fields."""
+        """A decorator that makes a function the kernel of these operators. `properties` are `Kernel`'s fields, of
+        which `types` may also be numpy's, such as `[np.float32]` or `["float32"]`."""
+        if not all(isinstance(each, ir.DataType) for each in properties.get("types") or ()):
+            properties["types"] = frozenset(map(_data_type, properties["types"]))
 
         def decorate(function: Function) -> Function:
             for op_type in op_types:
@@ -147,6 +151,10 @@ class KernelRegistry:
             fix = f"Write a {node.op_type} kernel for it, or express the node with other operators."
             return Refusal("no kernel", f"it has no {node.op_type} kernel", fix)
         return max(refusals, key=lambda refusal: {"opset": 0, "type": 1}.get(refusal.cause, 2))
+
+
+def _data_type(dtype: Any) -> ir.DataType:
+    return dtype if isinstance(dtype, ir.DataType) else ir.DataType.from_numpy(np.dtype(dtype))
 
 
 def _overlap(one: Kernel, other: Kernel) -> bool:

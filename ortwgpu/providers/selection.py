@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import warnings
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ortwgpu.errors import EPFail, InvalidArgument, did_you_mean
+from ortwgpu.errors import EPFail, InvalidArgument, did_you_mean, listing, warn
 from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
 from ortwgpu.providers.base import CPU, ExecutionProvider
+from ortwgpu.providers.capabilities import CAPABILITIES
 from ortwgpu.providers.cpu import CPUExecutionProvider
 
 WEBGPU = "WebGpuExecutionProvider"
@@ -57,12 +58,13 @@ def select_providers(requested: Any, provider_options: Any, options: SessionOpti
     providers = []
     for wish, wish_options in wishes or [(WEBGPU, {})]:
         if wish in _ONLY_IN_ORT:
-            warnings.warn(f"{wish} is one of ONNX Runtime's providers that ortwgpu lacks; it is skipped.", stacklevel=4)
+            warn(f"{wish} is one of ONNX Runtime's providers that ortwgpu lacks; it is skipped.")
             continue
         provider = wish if isinstance(wish, ExecutionProvider) else _built_in(wish, wish_options, options)
         if provider.name == WEBGPU and not _has_adapter(may_do_without):
             continue
         providers.append(provider.attach(options))
+        _warn_of_half_capabilities(providers[-1])
     return providers if CPU in names else [*providers, CPUExecutionProvider().attach(options)]
 
 
@@ -120,4 +122,13 @@ def _has_adapter(may_do_without: bool) -> bool:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=6)
+    warn(message)
+
+
+def _warn_of_half_capabilities(provider: ExecutionProvider) -> None:
+    """A protocol that lacks one member is not had at all, and the others would silently never be called."""
+    for kind in CAPABILITIES.values():
+        members = [name for name in [*inspect.get_annotations(kind), *vars(kind)] if not name.startswith("_")]
+        missing = [name for name in members if not hasattr(provider, name)]
+        if 0 < len(missing) < len(members) and provider.capability(kind) is None:
+            warn(f"{provider.name} has only part of {kind.__name__}, so that is not used. It lacks {listing(missing)}.")

@@ -5,12 +5,11 @@ from __future__ import annotations
 import copy
 import json
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ortwgpu.errors import InvalidArgument, NoSuchFile, OrtError
+from ortwgpu.errors import InvalidArgument, NoSuchFile, OrtError, warn
 from ortwgpu.providers import ExecutionProvider, Tuning
 from ortwgpu.providers.base import capable
 
@@ -41,7 +40,7 @@ def set_tuning_results(providers: Sequence[ExecutionProvider], results: Any, err
         elif error_on_invalid:
             raise InvalidArgument(objection)
         else:
-            warnings.warn(objection, stacklevel=4)
+            warn(objection)
     for entry in accepted:
         tuners[entry["ep"]].load_tuning_results(copy.deepcopy(entry["results"]))
 
@@ -51,7 +50,7 @@ def set_embedded_results(providers: Sequence[ExecutionProvider], text: str) -> N
     try:
         set_tuning_results(providers, json.loads(text), error_on_invalid=True)
     except (OrtError, ValueError) as error:
-        warnings.warn(f"The model's own tuning results are not used. {error}", stacklevel=5)
+        warn(f"The model's own tuning results are not used. {error}")
 
 
 def _parse(results: Any) -> list[Any]:

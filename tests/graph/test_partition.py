@@ -80,7 +80,8 @@ def test_without_fallback_shape_arithmetic_goes_to_the_device(level):
 def test_without_fallback_the_error_names_every_node_that_needs_the_cpu():
     error = refused("FAIL", "'b', 'y'", session, CHAIN, FakeDevice(operators=["Relu"]), cpu_fallback=False)
     assert error.node == "b"
-    assert "no Softmax kernel" in error.message
+    assert "no Softmax kernel. To change that" in error.message
+    assert "instead" not in error.message
 
 
 def test_without_fallback_the_cpu_cannot_be_listed():
@@ -123,7 +124,7 @@ def test_a_provider_from_a_notebook_cell_runs_its_own_operator():
     class Mine(ortwgpu.ExecutionProvider):
         name, kernels = "Mine", ortwgpu.KernelRegistry()
 
-    Mine.kernels.register("Magic", domain="mine")(lambda x, *, factor: x * factor)
+    Mine.kernels.register("Magic", domain="mine", types=[np.float32])(lambda x, *, factor: x * factor)
     running = session(parse("(float[2] x) => (float[2] y) { y = mine.Magic<factor=3>(x) }", mine=1), Mine())
     assert running.run(None, {"x": [1, 2]})[0].tolist() == [3, 6]
 
@@ -143,9 +144,10 @@ def test_a_misspelt_name_gets_the_nearest_valid_one(provider, nearest):
 
 
 def test_a_provider_that_only_onnx_runtime_has_is_skipped_with_a_warning():
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider") as caught:
         running = session(CHAIN, ("CUDAExecutionProvider", {"device_id": 0}), CPU)
     assert running.get_providers() == [CPU]
+    assert caught[0].filename.endswith("fakes.py")  # the caller's line, not one of ours
 
 
 @pytest.mark.parametrize("providers", [[CPU, CPU], [FakeDevice], [3], [(CPU, "options")], [(FakeDevice(), {"a": 1})]])
