@@ -18,7 +18,7 @@ help:
 
 lab: $(VENV)/.has-lab adapter ## open the lessons in JupyterLab
 	$(BIN)/jupyter trust notebooks/*.ipynb
-	$(BIN)/jupyter lab $(if $(IS_ROOT),--allow-root) notebooks/01-quick-start.ipynb
+	$(BIN)/jupyter lab $(if $(IS_ROOT),--allow-root) --LabApp.default_url=/lab/tree/notebooks/01-quick-start.ipynb
 
 test: $(VENV)/.has-test adapter browser ## lint, types and the suite; each runs even if another fails
 	@$(MAKE) --no-print-directory --keep-going lint types suite
