@@ -5,12 +5,14 @@ This module imports nothing slow. The graph's modules take half a second, which 
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import gc
 import importlib
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,11 +69,12 @@ class InferenceSession(Displayable):
         self._options = copy.deepcopy(sess_options or SessionOptions())
         if not providers or (isinstance(providers, list | tuple) and "WebGpuExecutionProvider" in providers):
             warm_up()
-        from ortwgpu.graph.source import read_model
-        from ortwgpu.runtime.chrome_trace import SessionProfile
+        with _without_garbage_collection():
+            from ortwgpu.graph.source import read_model
+            from ortwgpu.runtime.chrome_trace import SessionProfile
 
-        self._source = read_model(path_or_bytes)
-        self._use(providers, provider_options)
+            self._source = read_model(path_or_bytes)
+            self._use(providers, provider_options)
         self._profile = SessionProfile(self._began_ns) if self._options.enable_profiling else None
 
     def set_providers(
@@ -289,3 +292,15 @@ class InferenceSession(Displayable):
     def inspect(self, feeds: Feeds | None = None) -> Any:
         """Every intermediate value of one run: see `ortwgpu.analysis.inspect`."""
         return importlib.import_module("ortwgpu.analysis.inspect").inspect(self, feeds)
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Imports and graphs are many objects that all stay alive. Scanning them over and over is a tenth of a start."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 import ortwgpu
 
@@ -73,3 +73,10 @@ def check_op(op_type, *inputs, want=None, fixed=(), outputs=1, opset=21, toleran
     constants = {names[index]: inputs[index] for index in fixed}
     model = model_of([node(op_type, names, results, **attributes)], feeds, constants, results, opset)
     return check(model, feeds, [want] if isinstance(want, np.ndarray) else want, tolerance, **(options or {}))
+
+
+def model_from_text(text, feeds, constants=None, outputs=("y",), dynamic=False):
+    """Nodes in ONNX's text syntax. A constant that is a Python float becomes float32."""
+    nodes = parser.parse_graph(f"g () => () {{ {text} }}").node
+    typed = {name: np.float32(x) if isinstance(x, float) else np.asarray(x) for name, x in (constants or {}).items()}
+    return model_of(list(nodes), feeds, typed, outputs, dynamic=dynamic)

@@ -5,15 +5,17 @@ wgpu's own loader parses the whole header, which takes 0.3 s or more of every pr
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 import cffi
-import wgpu
 
-_RESOURCES = Path(wgpu.__file__).parent / "resources"
+_PACKAGE = importlib.util.find_spec("wgpu")
+assert _PACKAGE is not None and _PACKAGE.origin, "the wgpu package is not installed"
+_RESOURCES = Path(_PACKAGE.origin).parent / "resources"
 _USED = """
     wgpuAdapterGetInfo wgpuAdapterGetLimits wgpuAdapterHasFeature wgpuAdapterRequestDevice
     wgpuBindGroupLayoutRelease wgpuBindGroupRelease wgpuBufferGetConstMappedRange wgpuBufferMapAsync

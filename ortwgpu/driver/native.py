@@ -14,10 +14,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from wgpu import BufferUsage, MapMode, ShaderStage
 
 from ortwgpu.driver.header import ffi, lib
 from ortwgpu.errors import EPFail
@@ -27,12 +26,14 @@ Handle = Any
 Range = tuple[Handle, int, int]
 """A buffer, an offset and a size."""
 
-_COPY = BufferUsage.COPY_SRC | BufferUsage.COPY_DST
+# Flags of the WebGPU specification. cffi cannot read them from the header.
+_MAP_READ, _COPY_SOURCE, _COPY_TARGET, _UNIFORM, _STORAGE, _QUERY_RESOLVE = 0x1, 0x4, 0x8, 0x40, 0x80, 0x200
+_COMPUTE_STAGE = 0x4
 _USAGES = {
-    "storage": BufferUsage.STORAGE | _COPY,
-    "uniform": BufferUsage.UNIFORM | BufferUsage.COPY_DST,
-    "staging": BufferUsage.MAP_READ | BufferUsage.COPY_DST,
-    "timestamps": BufferUsage.QUERY_RESOLVE | _COPY,
+    "storage": _STORAGE | _COPY_SOURCE | _COPY_TARGET,
+    "uniform": _UNIFORM | _COPY_TARGET,
+    "staging": _MAP_READ | _COPY_TARGET,
+    "timestamps": _QUERY_RESOLVE | _COPY_SOURCE,
 }
 # Asked for by name: some features that an adapter lists make the device request fail.
 _FEATURES = {
@@ -43,6 +44,12 @@ _FEATURES = {
 _SPIN_SECONDS = 0.02
 _NO_RUNTIME_CHECKS = 0
 _VULKAN_METAL_DIRECT3D = 0b1101
+
+
+class Encoded(NamedTuple):
+    encoder: Handle
+    queries: Handle | None
+    """Releasing a query set destroys it, so it must live as long as the commands that write to it."""
 
 
 class OutOfDeviceMemory(EPFail):
@@ -178,7 +185,7 @@ class NativeDevice:
         if writable not in self._layouts:
             storage = {True: lib.WGPUBufferBindingType_Storage, False: lib.WGPUBufferBindingType_ReadOnlyStorage}
             kinds = [*(storage[each] for each in writable), lib.WGPUBufferBindingType_Uniform]
-            stage = ShaderStage.COMPUTE
+            stage = _COMPUTE_STAGE
             fields = [
                 {"binding": slot, "visibility": stage, "buffer": {"type": kind}} for slot, kind in enumerate(kinds)
             ]
@@ -222,13 +229,14 @@ class NativeDevice:
         launches: Sequence[tuple[Handle, Handle, tuple[int, int, int]]] = (),
         copies: Iterable[tuple[Handle, int, Handle, int, int]] = (),
         timestamps: Handle | None = None,
-    ) -> Handle:
-        """A command buffer, good for one submit: launches (pipeline, bind group, grid), then copies.
+    ) -> Encoded:
+        """Commands, good for one submit: launches (pipeline, bind group, grid), then copies.
 
         A copy is source, offset, target, offset and size. With a `timestamps` buffer each launch gets its own pass,
         whose first and last tick are written there.
         """
         encoder = self._own(lib.wgpuDeviceCreateCommandEncoder(self._device, ffi.NULL), lib.wgpuCommandEncoderRelease)
+        queries = None
         if timestamps is not None:
             descriptor = ffi.new(
                 "WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp, "count": 2 * len(launches)}
@@ -242,12 +250,12 @@ class NativeDevice:
             _encode_pass(encoder, launches, ffi.NULL)
         for copy in copies:
             lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, *copy)
-        commands = self._own(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
-        return commands if timestamps is None else _WithQueries(commands, queries)
+        return Encoded(encoder, queries)
 
-    def submit(self, commands: Handle) -> None:
-        self._check()
-        lib.wgpuQueueSubmit(self._queue, 1, [getattr(commands, "commands", commands)])
+    def submit(self, encoded: Encoded) -> None:
+        # Finished only now: wgpu never frees a command buffer that is dropped unsubmitted, nor what it refers to.
+        commands = self._own(lib.wgpuCommandEncoderFinish(encoded.encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
+        lib.wgpuQueueSubmit(self._queue, 1, [commands])
 
     def wait(self) -> None:
         """Until all submitted work is done."""
@@ -257,7 +265,7 @@ class NativeDevice:
     def start_reading(self, staging: Handle, size: int) -> None:
         """From here until `finish_reading`, submitting work that uses `staging` would abort the process."""
         self._mapped.clear()
-        lib.wgpuBufferMapAsync(staging, MapMode.READ, 0, size, self._map_info[0])
+        lib.wgpuBufferMapAsync(staging, _MAP_READ, 0, size, self._map_info[0])
 
     def wait_for_reading(self) -> None:
         deadline = time.perf_counter() + _SPIN_SECONDS * self._spins  # waking from a blocking wait is slow
@@ -274,13 +282,6 @@ class NativeDevice:
 
     def finish_reading(self, staging: Handle) -> None:
         lib.wgpuBufferUnmap(staging)
-
-
-class _WithQueries:
-    """Releasing a query set destroys it, so it must live as long as the commands that write to it."""
-
-    def __init__(self, commands: Handle, queries: Handle) -> None:
-        self.commands, self.queries = commands, queries
 
 
 def _encode_pass(

@@ -77,9 +77,8 @@ def main():
     print(f"{'after':22}{'host':>8}{'peak':>8}{'weights':>10}{'pool':>8}{'peak':>8}{'live set':>10}")
     for when, now, peak, device in in_own_process(ours, arguments.model, feeds, arguments.runs, arguments.vary):
         lasting, pooled, peak_pooled, live = device.values()
-        print(
-            f"{when:22}{now - base:8.0f}{peak - base_peak:8.0f}{lasting:10.1f}{pooled:8.2f}{peak_pooled:8.2f}{live:10.2f}"
-        )
+        host = f"{now - base:8.0f}{peak - base_peak:8.0f}"
+        print(f"{when:22}{host}{lasting:10.1f}{pooled:8.2f}{peak_pooled:8.2f}{live:10.2f}")
 
 
 if __name__ == "__main__":

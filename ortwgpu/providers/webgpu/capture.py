@@ -35,7 +35,7 @@ class Tape:
     own_bytes: int
     buffers: list[Buffer]
     encoded: Handle | None = None
-    """The next replay's command buffer, encoded while the device was busy with the last."""
+    """The next replay's commands, encoded while the device was busy with the last."""
 
     @property
     def is_whole(self) -> bool:
@@ -123,12 +123,8 @@ def _detached(tensor: Tensor) -> Tensor:
     """The same place in the same buffer, without the lease that keeps the pool from reusing it."""
     if tensor.is_constant:
         return tensor
-    storage = Storage(0, tensor.dtype)
-    storage.nbytes, storage.is_packed, storage.buffer = (
-        tensor.storage.nbytes,
-        tensor.storage.is_packed,
-        tensor.storage.buffer,
-    )
+    storage = Storage.of_bytes(tensor.storage.nbytes)
+    storage.is_packed, storage.buffer = tensor.storage.is_packed, tensor.storage.buffer
     return Tensor(storage, tensor.dtype, tensor.shape, tensor.strides, tensor.offset)
 
 

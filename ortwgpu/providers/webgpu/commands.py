@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -74,5 +73,5 @@ def record_of(dispatch: Dispatch, command: Command) -> DispatchRecord:
         BoundRange(accessor, buffer.serial, offset, size, storage.serial, storage.load is not None)
         for (accessor, storage), (buffer, offset, size) in zip(segments, command.ranges)
     )
-    bare = dataclasses.replace(dispatch, storages=[])
+    bare = dispatch.with_storages([])
     return DispatchRecord(*command.origin, bare, command.program.key, command.program.source, command.grid, ranges)

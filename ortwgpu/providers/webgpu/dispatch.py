@@ -48,7 +48,7 @@ class Accessor(NamedTuple):
     segment_bytes: int = 0
 
 
-@dataclass(slots=True, weakref_slot=True)
+@dataclass
 class Dispatch:
     name: str
     template: str
@@ -73,6 +73,13 @@ class Dispatch:
     trusted: bool = False
     choice: Mapping[str, Any] = field(default_factory=dict)
     """Further fields of this dispatch's `KernelChoice`."""
+    resolved: list[Any] = field(default_factory=list, repr=False)
+    """Where the stream notes the program, packed uniforms and grid, which copies with other storages share."""
+
+    def with_storages(self, storages: list[Storage | None]) -> Dispatch:
+        other = object.__new__(Dispatch)  # several times as fast as dataclasses.replace
+        other.__dict__.update(self.__dict__, storages=storages)
+        return other
 
 
 def make_accessor(name: str, access: str, bind: Bind, segment_bytes: int, uniforms: Uniforms) -> Accessor:

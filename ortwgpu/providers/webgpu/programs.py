@@ -67,11 +67,14 @@ class ProgramCache:
     def find(self, dispatch: Dispatch, grid: tuple[int, int, int]) -> Program | None:
         program = self._programs.get(shaders.identity(dispatch))
         if program is not None:
-            program.hits += 1
-            logger.info('Starting program "%s" (%d, %d, %d)', program.key, *grid)
+            self.count_hit(program, grid)
             if self._target.options.validation_mode == "full":
                 self._validate(program, shaders.generate(dispatch))
         return program
+
+    def count_hit(self, program: Program, grid: tuple[int, int, int]) -> None:
+        program.hits += 1
+        logger.info('Starting program "%s" (%d, %d, %d)', program.key, *grid)
 
     def add(self, dispatch: Dispatch, grid: tuple[int, int, int]) -> Program:
         parts, source = shaders.key_parts(dispatch), shaders.generate(dispatch)

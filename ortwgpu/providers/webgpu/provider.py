@@ -5,21 +5,23 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.driver.device import find_device
-from ortwgpu.graph.nodes import is_constant, size_of
+from ortwgpu.graph.nodes import is_constant, size_of, subgraphs
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers import NHWC_DOMAIN, ExecutionProvider, Kernel, KernelRegistry, Refusal
 from ortwgpu.providers.base import Capability
 from ortwgpu.providers.registry import device_tensors
 from ortwgpu.providers.trace import Trace
+from ortwgpu.providers.webgpu import recipes
 from ortwgpu.providers.webgpu.commands import Origin
 from ortwgpu.providers.webgpu.context import KernelContext, Target
+from ortwgpu.providers.webgpu.dispatch import Dispatch
 from ortwgpu.providers.webgpu.fusion import Fuser
 from ortwgpu.providers.webgpu.ops import BUILT_IN
 from ortwgpu.providers.webgpu.options import WebGpuOptions
@@ -58,6 +60,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
             self.options.restrict(device.adapter), self.options, bool(options.use_deterministic_compute)
         )
         attached.engine = Engine(device, attached.target)
+        attached._signatures = {}
         attached._tuner = Tuner(attached.engine)
         attached._capabilities = Tapes(attached.engine), Fuser(attached.target), _Layout(self.options), attached._tuner
         return attached
@@ -65,6 +68,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
     target: Target
     engine: Any
     _tuner: Any
+    _signatures: dict[Hashable, int]
     _capabilities: Sequence[Any] = ()
 
     def capability(self, kind: type[Capability]) -> Capability | None:
@@ -106,14 +110,41 @@ class WebGpuExecutionProvider(ExecutionProvider):
         engine, tuner, target, function = self.engine, self._tuner, self.target, kernel.function
         origin = Origin(node.name, node.op_type)
 
-        def call(*inputs: Any) -> Any:
+        def plan(inputs: Sequence[Any]) -> tuple[list[Dispatch], Any]:
             context = KernelContext(target, tuner if tuner.has_a_say else None, origin)
-            outputs = function(context, *inputs, **arguments)
-            if context.dispatches:
-                engine.record(context.dispatches, origin)
+            return context.dispatches, function(context, *inputs, **arguments)
+
+        def plan_or_follow(inputs: Sequence[Any]) -> tuple[list[Dispatch], Any]:
+            known, (description, storages) = engine.stream.recipes, recipes.describe(inputs)
+            if description is None or tuner.has_a_say:
+                return plan(inputs)
+            key = signature, description
+            if (recipe := known.get(key)) is not None:
+                return recipe.follow(storages)
+            dispatches, outputs = plan(inputs)
+            if key not in known:
+                if len(known) >= recipes.MOST_RECIPES:
+                    known.clear()
+                known[key] = recipes.Recipe.of(storages, dispatches, outputs)
+            return dispatches, outputs
+
+        def call(*inputs: Any) -> Any:
+            dispatches, outputs = (plan if signature is None else plan_or_follow)(inputs)
+            if dispatches:
+                engine.record(dispatches, origin)
             return outputs
 
+        signature = self._signature(node, kernel)
         return call
+
+    def _signature(self, node: ir.Node, kernel: Kernel) -> int | None:
+        """A number that nodes which may share recipes have in common."""
+        is_ours = getattr(kernel.function, "__module__", "").startswith(__package__) and "node" not in (
+            kernel.keywords or ()
+        )
+        if not is_ours or subgraphs(node) or self.options.validation_mode == "full":
+            return None
+        return self._signatures.setdefault(recipes.signature_of(node), len(self._signatures))
 
     def running(self, trace: Trace | None) -> contextlib.AbstractContextManager[object]:
         return self.engine.running(trace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,8 @@ from ortwgpu.providers.webgpu.commands import Command, Origin, record_of
 from ortwgpu.providers.webgpu.context import KernelContext, Target
 from ortwgpu.providers.webgpu.dispatch import Dispatch
 from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT
-from ortwgpu.providers.webgpu.programs import ProgramCache
+from ortwgpu.providers.webgpu.programs import Program, ProgramCache
+from ortwgpu.providers.webgpu.recipes import Recipe
 from ortwgpu.providers.webgpu.tensor import Storage, Tensor
 from ortwgpu.providers.webgpu.timing import PROVIDER, KernelTimer
 from ortwgpu.providers.webgpu.types import accumulator_dtype
@@ -45,6 +46,7 @@ class Stream:
         self.native, self.target = native, target
         self.programs = ProgramCache(device, native, target)
         self.pool = BufferPool(native, target.options.buffer_cache_mode, target.adapter.limits["maxBufferSize"])
+        self.recipes: dict[Hashable, Recipe | None] = {}
         self.trace: Trace | None = None
         self.recording: Recording | None = None
         self.while_waiting: Callable[[], None] | None = None
@@ -118,15 +120,11 @@ class Stream:
 
     def command_for(self, dispatch: Dispatch, origin: Origin) -> Command:
         checks.check_aliasing(dispatch)
-        grid = checks.grid_for(dispatch.groups)
-        if dispatch.fault is not None:
-            dispatch.uniforms["fault"] = (
-                ~self._faults.setdefault((origin.node, dispatch.fault), len(self._faults)) % 2**32
-            )
-        program = self.programs.find(dispatch, grid)
-        if program is None:
-            with span(self.trace, "compile", PROVIDER, dispatch.name, origin.node):
-                program = self.programs.add(dispatch, grid)
+        if dispatch.resolved:
+            program, uniforms, grid = dispatch.resolved
+            self.programs.count_hit(program, grid)
+        else:
+            program, uniforms, grid = dispatch.resolved[:] = self._resolve(dispatch, origin)
         ranges, segment = [], self.target.segment_bytes
         for storage in dispatch.storages:
             if storage is not None:
@@ -136,9 +134,20 @@ class Stream:
         if dispatch.fault is not None:
             self._fault_word = self._fault_word or self.pool.create(16)
             ranges.append((self._fault_word, 0, 16))
-        uniforms = checks.pack_uniforms(program.packer, dispatch)
         details = dispatch.reason, dispatch.choice, dispatch.flops, dispatch.nbytes, dispatch.fault is not None
         return Command(origin, program, ranges, uniforms, grid, *details)
+
+    def _resolve(self, dispatch: Dispatch, origin: Origin) -> tuple[Program, bytes, tuple[int, int, int]]:
+        grid = checks.grid_for(dispatch.groups)
+        if dispatch.fault is not None:
+            dispatch.uniforms["fault"] = (
+                ~self._faults.setdefault((origin.node, dispatch.fault), len(self._faults)) % 2**32
+            )
+        program = self.programs.find(dispatch, grid)
+        if program is None:
+            with span(self.trace, "compile", PROVIDER, dispatch.name, origin.node):
+                program = self.programs.add(dispatch, grid)
+        return program, checks.pack_uniforms(program.packer, dispatch), grid
 
     def record(self, dispatches: Sequence[Dispatch], origin: Origin) -> list[Command]:
         commands = []
@@ -184,7 +193,7 @@ class Stream:
                 self.recording.commands += commands
 
     def launch(self, commands: Sequence[Command], encoded: Handle | None = None) -> None:
-        """Submit bound commands; `encoded` is a command buffer of them that was made ahead."""
+        """Submit bound commands; `encoded` is their encoding, if it was made ahead."""
         self._may_have_faulted |= self._fault_word is not None and any(each.may_fault for each in commands)
         if self.trace is not None and self.trace.timed:
             self._timer.launch(commands, self.trace)

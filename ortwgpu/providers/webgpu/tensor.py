@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ortwgpu.providers.webgpu.types import DEVICE_TYPES
+from ortwgpu.providers.webgpu.types import DEVICE_TYPES, UINT32
 
 Shape = tuple[int, ...]
 _serials = itertools.count()
 
 
 class Storage:
-    __slots__ = ("__weakref__", "buffer", "derived", "is_lasting", "is_packed", "load", "nbytes", "serial")
+    __slots__ = ("__weakref__", "buffer", "derived", "is_lasting", "is_packed", "load", "nbytes", "serial", "was_read")
 
     def __init__(
         self, size: int, dtype: np.dtype, *, from_host: bool = False, load: Callable[[], np.ndarray] | None = None
@@ -39,6 +39,14 @@ class Storage:
         self.derived: dict[Hashable, Tensor] | None = None
         self.buffer: Any = None
         self.serial = next(_serials)
+        self.was_read = False
+        """Whether a kernel has looked at this constant's elements on the host."""
+
+    @classmethod
+    def of_bytes(cls, nbytes: int) -> Storage:
+        storage = cls(0, UINT32)
+        storage.nbytes = nbytes
+        return storage
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,6 +106,7 @@ class Tensor:
         """For a constant: a function that gives this view's elements, and does not keep the storage alive."""
         load, shape, strides, offset = self.storage.load, self.shape, self.strides, self.offset
         assert load is not None, "only constants are known on the host"
+        self.storage.was_read = True
 
         def view() -> np.ndarray:
             flat = load().reshape(-1)[offset:]

@@ -1,23 +1,16 @@
 import numpy as np
 import pytest
-from onnx import parser
 
 import ortwgpu
 from ortwgpu.providers.webgpu.ops import attend
-from tests.oracle import WEBGPU, assert_close, check, model_of, normal, ort_results
+from tests.oracle import WEBGPU, assert_close, check, model_from_text, normal, ort_results
 
 LOWEST = np.finfo(np.float32).min
 
 
-def build(text, feeds, constants=None, outputs=("y",), dynamic=False):
-    nodes = parser.parse_graph(f"g () => () {{ {text} }}").node
-    typed = {name: np.float32(x) if isinstance(x, float) else np.asarray(x) for name, x in (constants or {}).items()}
-    return model_of(list(nodes), feeds, typed, outputs, dynamic=dynamic)
-
-
 def running(text, feeds, constants=None, outputs=("y",), want=None, dynamic=False, **options):
     """The operators that run, after a check of the results."""
-    session = check(build(text, feeds, constants, outputs, dynamic), feeds, want, 1e-4, **options)
+    session = check(model_from_text(text, feeds, constants, outputs, dynamic), feeds, want, 1e-4, **options)
     return [row.op_type for row in session.assignments]
 
 
@@ -49,7 +42,8 @@ def test_a_chain_keeps_within_the_binding_slots():
     "gelu",
     [
         "a = Div(h, root2) b = Erf(a) c = Add(b, one) d = Mul(h, c) g = Mul(d, half)",
-        "a = Mul(h, half) b = Pow(h, three) c = Mul(b, small) d = Add(h, c) e = Mul(d, wide) f = Tanh(e) i = Add(f, one) g = Mul(a, i)",
+        "a = Mul(h, half) b = Pow(h, three) c = Mul(b, small) d = Add(h, c) e = Mul(d, wide) "
+        "f = Tanh(e) i = Add(f, one) g = Mul(a, i)",
         "g = Gelu(h)",
     ],
 )

@@ -100,7 +100,7 @@ def attend(
 
 
 def _heads_side_by_side(k: KernelContext, shape: Shape, like: Tensor) -> Tensor:
-    """[batch, heads..., queries, depth], stored as [batch, queries, heads..., depth]: merging the heads is then free."""
+    """[batch, heads..., queries, depth], stored with the queries before the heads: merging these is then free."""
     if len(shape) < 4:
         return k.empty(shape, like.dtype)
     return k.empty((shape[0], shape[-2], *shape[1:-2], shape[-1]), like.dtype).move_axis(1, -2)
