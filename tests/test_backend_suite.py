@@ -14,6 +14,7 @@ from ortwgpu.backend import Backend
 
 PROVIDERS = {
     "cpu": ["CPUExecutionProvider"],
+    "webgpu": ["WebGpuExecutionProvider", "CPUExecutionProvider"],
 }
 
 # Cases that we do not run, as patterns by reason.

@@ -139,7 +139,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
 
     def _signature(self, node: ir.Node, kernel: Kernel) -> int | None:
         """A number that nodes which may share recipes have in common."""
-        is_ours = getattr(kernel.function, "__module__", "").startswith(__package__) and "node" not in (
+        is_ours = str(getattr(kernel.function, "__module__", None)).startswith(__package__) and "node" not in (
             kernel.keywords or ()
         )
         if not is_ours or subgraphs(node) or self.options.validation_mode == "full":

@@ -36,7 +36,7 @@ def product_with_epilogue(matcher: Matcher, product: ir.Node) -> Fusion | None:
         nodes, inputs, taken = (
             [product, norm],
             [*inputs, *present(norm.inputs)[1:]],
-            ["BatchNormalization, folded into the weights"],
+            ["BatchNormalization (folded into its weights)"],
         )
     core = _core(product, own_count, norm)
     core_count = len(inputs)

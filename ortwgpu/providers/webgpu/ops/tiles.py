@@ -85,7 +85,7 @@ HARDWARE_TILES = (
 # A software adapter runs a workgroup's eight threads as the lanes of one vector instruction.
 ALONG_ROWS, ALONG_FEW_ROWS = Tile(8, 1, 4, 16), Tile(8, 1, 2, 16)
 ALONG_COLUMNS, ALONG_COLUMNS_FEW_ROWS, ALONG_ONE_ROW = Tile(1, 8, 16, 8), Tile(1, 8, 4, 4), Tile(1, 8, 1, 4)
-SOFTWARE_TILES = (ALONG_ROWS, ALONG_FEW_ROWS, ALONG_COLUMNS, ALONG_COLUMNS_FEW_ROWS, ALONG_ONE_ROW, Tile(8, 1, 8, 16))
+SOFTWARE_TILES = (ALONG_ROWS, ALONG_FEW_ROWS, ALONG_COLUMNS, ALONG_COLUMNS_FEW_ROWS, ALONG_ONE_ROW)
 
 DEEP = 2048
 """From this K on, `auto` considers Split-K."""
