@@ -10,6 +10,8 @@ import pygments
 from markupsafe import Markup
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
+from pygments.style import Style
+from pygments.token import Token
 
 from ortwgpu.display.blocks import (
     Block,
@@ -37,6 +39,20 @@ LONGEST_SPAN = 600
 SMALLEST_SCALE = 0.8
 COLUMN_WIDTH = 540
 _SEE_ALL = '.save("view.html") writes everything.'
+
+
+class _FewColours(Style):
+    """Each coloured word costs 35 bytes. Pygments' default style would make a shader nine times its size."""
+
+    styles = {  # noqa: RUF012 (Pygments fills it in)
+        Token.Comment: "#687078",
+        Token.Keyword: "#05a",
+        Token.Name.Decorator: "#83b",
+        Token.String: "#075",
+        Token.Generic.Inserted: "#052 bg:#d7f5e3",
+        Token.Generic.Deleted: "#820 bg:#ffe3d6",
+        Token.Generic.Subheading: "#83b",
+    }
 
 
 def as_html(blocks: Sequence[Block], *, inline_svg: bool = False) -> str:
@@ -117,7 +133,7 @@ class _Writer:
         """Coloured if that fits, else plain, else cut short."""
         source = "\n".join(printable(line.expandtabs(4)) for line in code.source.splitlines())
         if len(source) <= self.bytes_left:
-            formatter = HtmlFormatter(noclasses=True, nowrap=True)
+            formatter = HtmlFormatter(style=_FewColours, noclasses=True, nowrap=True)
             coloured = Markup(pygments.highlight(source, get_lexer_by_name(code.language), formatter))
             fits = len(coloured) <= self.bytes_left
             return self.tags.code(coloured if fits else _plain_lines(source))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from ortwgpu.analysis.ort_log import OrtLog
 from ortwgpu.analysis.shader_keys import KeyConflict, ShaderKeyReport
@@ -24,7 +25,7 @@ def _ort_log(log: OrtLog) -> list[Block]:
         *(Note(note, palette.GREY) for note in log.notes),
     ]
     return [
-        Title(log.source, Muted("a session of ONNX Runtime, read from its log")),
+        Title(PurePath(log.source).name, Muted("a session of ONNX Runtime, read from its log")),
         *([Columns(headlines, overview(log.stage, opener=".stage.graph"))] if log.stage else headlines),
         section("Assignments", counted(len(log.assignments), "node"), view(log.assignments), bool(log.assignments)),
         section("Copy nodes", copy_count(len(log.copies)) + traffic(log.copies), view(log.copies), bool(log.copies)),
@@ -40,7 +41,8 @@ def _shader_keys(report: ShaderKeyReport) -> list[Block]:
         counted(len(report.conflicts), "conflict"),
         counted(len(report.problems), "other problem"),
     ]
-    blocks: list[Block] = [Title(f"Shader keys in {report.source}", verdict), Paragraph(", ".join(counts))]
+    title = Title(f"Shader keys in {PurePath(report.source).name}", verdict)
+    blocks: list[Block] = [title, Paragraph(", ".join(counts))]
     if report.ok and report.shader_count == report.key_count:
         blocks.append(Note("Each key came with one shader only, so there was nothing to compare.", palette.GREY))
     return [*blocks, *(block for table in (report.problems, report.conflicts) if table for block in view(table))]

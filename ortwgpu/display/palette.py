@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import zlib
-
 BLUE = "#0072b2"
 ORANGE = "#e69f00"
 GREEN = "#009e73"
 PURPLE = "#cc79a7"
 VERMILLION = "#d55e00"
 SKY = "#56b4e9"
-YELLOW = "#f0e442"
 GREY = "#7f8791"
 """Legible on both a white and a black page."""
 INK = "#1b1f24"
@@ -22,15 +19,11 @@ WARNING = ORANGE
 BAD = VERMILLION
 
 _KNOWN_PROVIDERS = {"WebGpuExecutionProvider": BLUE, "CPUExecutionProvider": ORANGE}
-_OTHER_PROVIDERS = (GREEN, VERMILLION, YELLOW)
 
 
 def provider_colour(provider: str | None) -> str:
-    """The same in every view and every process. Grey before partitioning."""
-    if not provider:
-        return GREY
-    other = _OTHER_PROVIDERS[zlib.crc32(ascii(provider).encode()) % len(_OTHER_PROVIDERS)]
-    return _KNOWN_PROVIDERS.get(provider, other)
+    """Grey before partitioning. Other providers share green: as tints, the remaining colours look like these."""
+    return _KNOWN_PROVIDERS.get(provider, GREEN) if provider else GREY
 
 
 def tint(colour: str, strength: float = 0.22) -> str:

@@ -38,7 +38,7 @@ def assignment_table(assignments: Sequence[Assignment]) -> list[Block]:
     if not assignments:
         return [Paragraph(Muted("No nodes."))]
     groups = grouped(assignments, lambda row: (row.op_type, row.provider, row.cause, pattern(row.reason)))
-    groups.sort(key=lambda group: (not group[0].is_fallback, group[0].cause == "shape arithmetic"))
+    groups.sort(key=lambda group: (not group[0].is_fallback, group[0].cause == "shape arithmetic", -len(group)))
     rows: list[list[Inline]] = [
         [
             str(len(group)),
@@ -126,12 +126,24 @@ def fallback_costs(assignments: Sequence[Assignment], copies: Sequence[Copy]) ->
     """The commonest causes of fallback, dearest first: "6 IsNaN nodes, 12 copies"."""
     fallbacks = [row for row in assignments if row.is_fallback]
     groups = grouped(fallbacks, lambda row: (row.op_type, row.provider, row.cause))
-    costs = sorted(((group, _caused_by(group, copies)) for group in groups), key=lambda cost: -len(cost[1]))
+    costs = sorted(((group, _caused_by(group, copies)) for group in groups), key=_dearest_first)
     blocks: list[Block] = [_cost_note(group, caused) for group, caused in costs[:MOST_CAUSES]]
     if rest := [row for group, _ in costs[MOST_CAUSES:] for row in group]:
         others = f"{counted(len(rest), 'other fallback')} ({tally(row.op_type for row in rest)})"
-        blocks.append(Paragraph(Muted(f"{others}, {copy_count(len(_caused_by(rest, copies)))}.")))
+        caused = _caused_by(rest, copies)
+        blocks.append(Paragraph(Muted(f"{others}, {copy_count(len(caused))}." if caused else f"{others}.")))
+    shape_nodes = [row for row in assignments if row.cause == "shape arithmetic"]
+    explained = {copy.node for copy in _caused_by(fallbacks, copies)}
+    unexplained = [copy for copy in copies if copy.every_run and copy.node not in explained]
+    if for_shapes := _caused_by(shape_nodes, unexplained):
+        blocks.append(Paragraph(Muted(f"Shape arithmetic, which is kept on the CPU: {copy_count(len(for_shapes))}.")))
     return blocks
+
+
+def _dearest_first(cost: tuple[Sequence[Assignment], Sequence[Copy]]) -> tuple[int, int]:
+    """By copies, then by nodes: a log alone does not say which node causes a copy."""
+    nodes, copies = cost
+    return -len(copies), -len(nodes)
 
 
 def _caused_by(rows: Sequence[Assignment], copies: Sequence[Copy]) -> list[Copy]:

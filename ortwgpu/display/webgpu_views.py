@@ -18,6 +18,7 @@ from ortwgpu.display.blocks import (
     Muted,
     Name,
     Paragraph,
+    Span,
     Strong,
     Title,
     names,
@@ -26,8 +27,10 @@ from ortwgpu.display.blocks import (
 from ortwgpu.display.placement_views import pattern
 from ortwgpu.display.views import grouped, table_view, view
 from ortwgpu.display.wording import byte_size, counted, shape_text
+from ortwgpu.providers.webgpu.shaders import KERNEL_MARK
 from ortwgpu.records import Adapter, Blocker, CaptureStatus, KernelChoice, Shader
 
+MOST_WHOLE_SOURCE_BYTES = 30_000
 _NOT_RUN_YET = "They are chosen when a node first runs on WebGPU: call session.run(...)."
 
 
@@ -98,14 +101,31 @@ def _shaders(shaders: Sequence[Shader]) -> list[Block]:
     return [
         Title(counted(len(shaders), "shader"), Muted(f"{counted(hits, 'cache hit')}, {compile_ms:,.0f} ms compiling")),
         Grid(["Index", "Program", "Key", "Hits", "Compile"], rows, numeric=["Index", "Hits", "Compile"]),
-        *(shader_details(shader, f"shaders[{index}].source") for index, shader in enumerate(shaders)),
+        *_sources(shaders),
     ]
+
+
+def _sources(shaders: Sequence[Shader]) -> list[Details]:
+    """Of much WGSL, all kernels come first: what does not fit in a notebook output is then generated code."""
+    named = {f"shaders[{index}].source": shader for index, shader in enumerate(shaders)}
+    if sum(len(shader.source) for shader in shaders) <= MOST_WHOLE_SOURCE_BYTES:
+        return [shader_details(shader, name) for name, shader in named.items()]
+    kernels, frames = [], []
+    for name, shader in named.items():
+        start = max(0, shader.source.find(KERNEL_MARK))
+        kernels.append(_folded_wgsl([Strong(shader.name), Muted(f" · the kernel in {name}")], shader.source[start:]))
+        frames.append(f"// The start of {name}\n{shader.source[:start]}")
+    return [*kernels, _folded_wgsl([Strong("Generated bindings and accessors")], "".join(frames))]
 
 
 def shader_details(shader: Shader, remark: str) -> Details:
     parts = Facts({label: Name(part) for label, part in shader.parts.items()})
-    summary: Inline = [Strong(shader.name), Muted(f" · {remark} · {counted(len(shader.source.splitlines()), 'line')}")]
-    return Details(summary, [parts, Code(shader.source, "wgsl")], in_text=False)
+    return _folded_wgsl([Strong(shader.name), Muted(f" · {remark}")], shader.source, parts)
+
+
+def _folded_wgsl(heading: Sequence[Span], source: str, *above: Block) -> Details:
+    length = Muted(f" · {counted(len(source.splitlines()), 'line')}")
+    return Details([*heading, length], [*above, Code(source, "wgsl")], in_text=False)
 
 
 def split_k_line(choices: Sequence[KernelChoice]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from ortwgpu.records import Dim
 
@@ -30,9 +30,9 @@ def copy_count(count: int) -> str:
     return counted(count, "copy", "copies")
 
 
-def tally(words: Iterable[str], most: int = 4) -> str:
-    """The commonest words with their counts: "6 MatMul, 2 Add, 3 more"."""
-    counts = Counter(words).most_common()
+def tally(words: Iterable[str], most: int = 4, last: Container[str] = ()) -> str:
+    """The commonest words with their counts: "6 MatMul, 2 Add, 3 more". Those in `last` yield to all others."""
+    counts = sorted(Counter(words).most_common(), key=lambda pair: pair[0] in last)
     shown = [word if count == 1 else f"{count} {word}" for word, count in counts[:most]]
     rest = sum(count for _, count in counts[most:])
     return ", ".join([*shown, f"{rest} more"] if rest else shown)

@@ -20,19 +20,25 @@ PATIENCE_S = 120
 @dataclass
 class Lab:
     page: Page
-    url: str
-    token: str
     folder: Path
 
-    def open(self, name, *cells):
-        """Open a notebook. With `cells`, write it first."""
+    def open(self, name, *cells, with_kernel=False):
+        """Open a notebook in place of the last one, which spares loading the page again. `cells` are written first."""
+        self.page.evaluate("() => [...jupyterapp.shell.widgets('main')].forEach(widget => widget.dispose())")
+        self.page.locator(".jp-NotebookPanel").wait_for(state="detached")
         if cells:
             kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
             notebook = nbformat.v4.new_notebook(cells=list(cells), metadata=kernel)
             nbformat.write(notebook, self.folder / name)
-        self.page.goto(f"{self.url}lab/tree/{name}?reset&token={self.token}")
+        preference = {"shouldStart": with_kernel, "canStart": with_kernel}
+        self.command("docmanager:open", path=name, factory="Notebook", kernelPreference=preference)
         self.page.locator(".jp-Notebook .jp-Cell").first.wait_for()
-        self.page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'")
+        if with_kernel:
+            self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext?.kernelDisplayStatus === 'idle'")
+
+    def stop_and_save(self):
+        self.command("notebook:shutdown-kernel")
+        self.command("docmanager:save")
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -48,7 +54,10 @@ def jupyterlab(folder):
         page = browser.new_page(viewport={"width": 1250, "height": 1100})
         page.set_default_timeout(PATIENCE_S * 1000)
         page.on("dialog", lambda dialog: dialog.accept())
-        yield Lab(page, url, token, folder)
+        page.goto(f"{url}lab?token={token}")
+        page.wait_for_function("window.jupyterapp")
+        page.evaluate("async () => { await jupyterapp.restored }")
+        yield Lab(page, folder)
         browser.close()
 
 

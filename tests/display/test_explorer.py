@@ -64,6 +64,12 @@ def test_a_lost_fusion_is_reported():
     assert "fusions lost" in text(explorer.strip)
 
 
+def test_a_fusion_that_gives_way_to_a_smaller_one_is_reported():
+    explorer = ortwgpu.explore(ortwgpu.examples.mlp())
+    explorer.controls.forced_nodes.menu.value = "relu"
+    assert "1 fusion lost, 1 fusion gained" in text(explorer.strip)
+
+
 def test_split_k_and_determinism_reach_the_kernel():
     explorer = ortwgpu.explore(ortwgpu.examples.deep_matmul(k=2048))
     explorer.controls.split_k.value = "ordered"
@@ -84,6 +90,7 @@ def test_the_node_panel_shows_reason_shapes_kernel_and_wgsl(explorer):
 
 def test_the_python_reproduces_the_state(explorer):
     explorer.controls.forced_op_types.menu.value = "Tanh"
+    explorer.controls.forced_nodes.menu.value = "determinant"
     explorer.controls.capture.value = False
     explorer.controls.layout_choice.value = "NCHW"
     explorer.controls.deterministic.value = True

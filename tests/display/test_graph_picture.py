@@ -5,7 +5,9 @@ import re
 import pytest
 
 import ortwgpu
+from ortwgpu.display.picture.boxes import group_box
 from ortwgpu.display.picture.layout import lay_out
+from ortwgpu.display.picture.wiring import Wiring
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.records import NodeView
 from tests.display.graphs import CPU, GPU, boxes, chain, stage_of, words
@@ -35,6 +37,11 @@ def test_weights_are_inside_nodes_and_shapes_on_edges():
     picture = stage_of([NodeView("product", "MatMul", ("x", "w"), ("y",))], weights=["w"]).graph()
     assert [lines for _, lines in boxes(picture)] == [["x"], ["MatMul", "product", "weights batch×8"], ["y"]]
     assert words(picture).count("batch×8") == 2
+
+
+def test_a_folded_box_names_the_operators_that_compute_first():
+    steps = [("Reshape", GPU), ("Transpose", GPU), ("Reshape", GPU), ("Softmax", GPU)]
+    assert group_box(Wiring(chain(steps)), range(4), "#0-3").lines[0] == "Softmax, 2 Reshape, Transpose"
 
 
 def test_repeated_layers_fold_without_the_help_of_names_and_keep_their_copies():

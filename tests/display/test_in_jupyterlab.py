@@ -20,7 +20,7 @@ def is_drawn(image):
 
 
 def test_the_explorer_answers_a_toggle_plots_timings_and_leaves_a_picture(lab):
-    lab.open("explore.ipynb", new_code_cell("import ortwgpu; ortwgpu.explore()"))
+    lab.open("explore.ipynb", new_code_cell("import ortwgpu; ortwgpu.explore()"), with_kernel=True)
     lab.command("notebook:run-all-cells")
     widget = lab.page.locator(".jp-OutputArea-output .widget-vbox").first
     still = lab.page.locator("[class^=ortwgpu-still]")
@@ -36,8 +36,7 @@ def test_the_explorer_answers_a_toggle_plots_timings_and_leaves_a_picture(lab):
     widget.get_by_role("button", name="Time the kernels").click()
     assert is_drawn(widget.locator("img").first)
 
-    lab.command("docmanager:save")
-    lab.command("notebook:shutdown-kernel")
+    lab.stop_and_save()
     lab.open("explore.ipynb")
     assert is_drawn(still.locator("img"))
     expect(still).to_contain_text("WebGPU is not in use")

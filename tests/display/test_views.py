@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,9 +9,12 @@ import pytest
 from bs4 import BeautifulSoup
 
 import ortwgpu
+from ortwgpu.display.as_text import as_text
 from ortwgpu.display.picture.layout import as_dot
+from ortwgpu.display.placement_views import fallback_costs
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument
+from ortwgpu.providers.webgpu.shaders import KERNEL_MARK
 from ortwgpu.records import Assignment, Copy, Shader
 from tests.display.graphs import CPU, GPU, SVG, boxes, pictures
 
@@ -105,6 +108,28 @@ def test_shaders_show_their_key_and_highlighted_source(session):
     assert shader.key in shown.get_text()
     assert shown.pre.get_text().strip() == shader.source.strip()
     assert shown.pre.find("span", style=lambda style: style and "color" in style)
+
+
+def test_many_long_shaders_all_show_their_kernel_in_colour(tmp_path):
+    frame, kernel = "alias generated = f32;\n" * 200, f"{KERNEL_MARK}\n" + "let sum = a.x * b.x + a.y * b.y;\n" * 100
+    shaders = Table([Shader(f"key {index}", "product", {}, 0, 1.0, frame + kernel) for index in range(10)], Shader)
+    shown = page(shaders)
+    assert [code.get_text().strip() for code in shown.find_all("pre") if code.span] == [kernel.strip()] * 10
+    assert "lines not shown" in shown.get_text() and len(shaders._repr_html_()) < 100_000
+    assert shaders.save(tmp_path / "shaders.html").read_text().count("generated = ") == 2000
+
+
+def test_a_log_that_names_no_copys_cause_ranks_fallbacks_by_their_nodes():
+    shown = repr(ortwgpu.read_ort_log(Path(__file__).parents[2] / "notebooks/data/minilm_quantized_webgpu.log"))
+    assert shown.startswith("minilm_quantized_webgpu.log") and " 0 copies" not in shown
+    assert shown.index("36 MatMulInteger") < shown.index("24 DynamicQuantizeLinear") < shown.index("3 Unsqueeze")
+
+
+def test_copies_for_shape_arithmetic_are_named_unless_they_are_frozen():
+    nodes = [Assignment("size", "Shape", CPU, "It works on sizes.", cause="shape arithmetic")]
+    copy = Copy("copy", "MemcpyFromHost", "sizes", "", caused_by=("size",), every_run=True)
+    assert "Shape arithmetic, which is kept on the CPU: 1 copy" in as_text(fallback_costs(nodes, [copy]))
+    assert not fallback_costs(nodes, [replace(copy, every_run=False)])
 
 
 def test_views_need_no_script_style_sheet_or_network(session):

@@ -40,7 +40,7 @@ def error_text(error: float) -> str:
 def adapter_spans(adapter: Adapter | None) -> list[Span]:
     if adapter is None:
         return []
-    return [adapter.name, " ", Badge("software", palette.WARNING)] if adapter.is_software else [adapter.name]
+    return [adapter.name, " ", Badge("software", palette.BAD)] if adapter.is_software else [adapter.name]
 
 
 def axes_or_new(ax: Axes | None, inches: tuple[float, float]) -> Axes:

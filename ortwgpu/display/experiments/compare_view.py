@@ -134,7 +134,7 @@ def _sessions_grid(comparison: Comparison) -> Grid:
     name, error = max(comparison.output_errors.items(), key=lambda item: item[1])
     rows[0] += ["", ""]
     rows[1] += [f"{len(comparison.moved):,}", [Name(name), f" {error_text(error)}"]]
-    numeric = ["Running nodes", "Copies", "Warm run", "Moved nodes"]
+    numeric = ["Running nodes", "Copies", "Warm run", "Model's nodes moved"]
     return Grid(["Session", "Providers", *numeric, "Worst output's error"], rows, numeric)
 
 

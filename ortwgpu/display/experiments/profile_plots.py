@@ -53,7 +53,7 @@ def timeline(run: TimedRun, ax: Axes | None) -> Axes:
         )
     for event in run.events:
         letters = int(_LETTERS_ACROSS * event.duration_us / run.wall_us)
-        if name := next((each for each in (event.node, event.kernel) if each and len(each) <= letters), None):
+        if name := next((each for each in _names(event) if each and len(each) <= letters), None):
             middle = (event.start_us + event.duration_us / 2) / 1e3
             ink = "white" if _look(event)[1] in (palette.BLUE, palette.GREY) else palette.INK
             style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "parse_math": False}
@@ -62,6 +62,11 @@ def timeline(run: TimedRun, ax: Axes | None) -> Axes:
     ax.set(xlim=(0, run.wall_us / 1e3), xlabel="milliseconds")
     legend_above(ax, list(handles.values()), list(handles))
     return ax
+
+
+def _names(event: Event) -> tuple[str | None, ...]:
+    """What may be written on an event's bar, the best first."""
+    return ("wait",) if event.phase == "wait" else (event.node, event.kernel)
 
 
 def _look(event: Event) -> tuple[str, str]:

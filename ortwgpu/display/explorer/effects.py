@@ -18,9 +18,9 @@ def effects(before: InferenceSession, after: InferenceSession) -> list[str]:
     old, new = _figures(before), _figures(after)
     phrases += [f"{name} {old[name]} → {new[name]}" for name in new if name in old and old[name] != new[name]]
 
-    if gained := _fusion_count(after) - _fusion_count(before):
-        phrases.append(f"{counted(abs(gained), 'fusion')} {'gained' if gained > 0 else 'lost'}")
-    return phrases
+    had, has = _fusions(before), _fusions(after)
+    changes = {"lost": had - has, "gained": has - had}
+    return phrases + [f"{counted(len(fusions), 'fusion')} {verb}" for verb, fusions in changes.items() if fusions]
 
 
 def _places(session: InferenceSession) -> dict[str, str]:
@@ -28,8 +28,9 @@ def _places(session: InferenceSession) -> dict[str, str]:
     return {source: row.provider for row in session.assignments for source in row.sources}
 
 
-def _fusion_count(session: InferenceSession) -> int:
-    return sum(row.cause == "fused" for row in session.assignments)
+def _fusions(session: InferenceSession) -> set[frozenset[str]]:
+    """Each as the model's nodes that it joins. A count alone would miss a fusion that a smaller one replaces."""
+    return {frozenset(row.sources) for row in session.assignments if row.cause == "fused"}
 
 
 def _figures(session: InferenceSession) -> dict[str, object]:

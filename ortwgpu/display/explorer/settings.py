@@ -74,7 +74,10 @@ class Recipe:
         if name in self.custom:
             return f"{type(self.custom[name]).__name__}()"
         options = self._webgpu_options(settings) if name == WEBGPU else {}
-        return repr((name, options) if options else name)
+        if not options:
+            return repr(name)
+        entries = "".join(f"        {key!r}: {_line_by_line(value)},\n" for key, value in options.items())
+        return f"({name!r}, {{\n{entries}    }})"
 
     def _session_options(self, settings: Settings) -> dict[str, Any]:
         # WebGPU's options can also come as config entries. They are among its own options by now.
@@ -99,6 +102,12 @@ class Recipe:
             "forceCpuNodeNames": "\n".join(dict.fromkeys([*settings.forced_nodes, *by_type])),
         }
         return {key: value for key, value in options.items() if value != self.webgpu_defaults.get(key, "")}
+
+
+def _line_by_line(text: str) -> str:
+    """Python joins neighbouring string literals, so a list of node names can have a line for each."""
+    lines = [repr(line) for line in text.splitlines(keepends=True)]
+    return "\n            ".join(["(", *lines]) + "\n        )" if len(lines) > 1 else repr(text)
 
 
 def _literal(value: Any) -> str:

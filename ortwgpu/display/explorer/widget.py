@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import ipywidgets
 
 from ortwgpu.display import palette
-from ortwgpu.display.blocks import Block, Code, Columns, Muted, Note, Paragraph, Strong, Title
+from ortwgpu.display.blocks import Block, Code, Columns, LineBreak, Muted, Note, Paragraph, Strong, Title
 from ortwgpu.display.explorer.controls import Controls
 from ortwgpu.display.explorer.effects import effects
 from ortwgpu.display.explorer.node_panel import node_panel
@@ -150,7 +150,7 @@ def _reporting(panel: ipywidgets.HTML, heading: str) -> Iterator[None]:
         yield
     except Exception as error:
         message = str(error) if isinstance(error, OrtError) else repr(error)
-        show(panel, [Note([Strong(f"{heading} "), message], palette.BAD)])
+        show(panel, [Note([Strong(heading), LineBreak(), message], palette.BAD)])
 
 
 def _titled_plot(title: str, plot: Callable[..., object]) -> list[Block]:

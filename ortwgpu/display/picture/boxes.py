@@ -29,6 +29,8 @@ SMALL_SIZE = 10
 LINE_HEIGHT = 12
 LONGEST_LINE = 34
 LONGEST_TOOLTIP_LINE = 240
+_REARRANGING = frozenset({"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Slice", "Identity"})
+"""They are often the commonest operators in a box, but say the least about what it does."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def group_box(wiring: Wiring, positions: Sequence[int], region: str, title: str 
     scope = wiring.shared_scope(positions)
     count = counted(len(nodes), "node")
     heading = title or clip_start(printable("/".join(scope[-2:])), 26)
-    summaries = (printable(tally(operators, most)) for most in (4, 3, 2, 1))
+    summaries = (printable(tally(operators, most, last=_REARRANGING)) for most in (4, 3, 2, 1))
     contents = next((each for each in summaries if len(each) <= LONGEST_LINE), "")
     lines = [contents, count if title else f"{count} · {region}" if heading else region]
     tooltip = _tooltip("/".join(scope), tally(operators, most=12))

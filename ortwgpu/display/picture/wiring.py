@@ -10,6 +10,7 @@ from ortwgpu.providers.base import CPU
 from ortwgpu.records import NodeView, Stage, ValueView
 
 Scope = tuple[str, ...]
+_MOST_AXES = 8
 
 
 class Wiring:
@@ -81,9 +82,14 @@ class Wiring:
         if node.op_type in ("Shape", "Size"):
             return True
         inputs = self.flowing_inputs(position)
-        is_small = all(len(self.value(name).shape or ()) <= 1 for name in node.outputs)
+        is_small = all(_could_hold_sizes(self.value(name).shape or ()) for name in node.outputs)
         reads_shapes = bool(inputs) and all(self.producer.get(name) in self.shape_nodes for name in inputs)
         return reads_shapes and is_small and node.provider in (None, CPU) and not node.is_copy
+
+
+def _could_hold_sizes(shape: Sequence[object]) -> bool:
+    """A list, or the little table in which exporters arrange a Pad's amounts."""
+    return len(shape) <= 1 or (len(shape) == 2 and all(size in range(_MOST_AXES + 1) for size in shape))
 
 
 def _common(scopes: Sequence[Scope]) -> Scope:
