@@ -29,6 +29,11 @@ def padded(nbytes: int, multiple: int = 32) -> int:
     return -(-nbytes // multiple) * multiple
 
 
+def _rounded(nbytes: int) -> int:
+    """Eight sizes to each doubling, so that slowly growing shapes mostly find their buffers ready."""
+    return padded(nbytes, max(256, 1 << max(nbytes.bit_length() - 4, 0)))
+
+
 @dataclass(eq=False)
 class Buffer:
     handle: Handle
@@ -53,6 +58,7 @@ class BufferPool:
         self._ended: deque[weakref.ref[Storage]] = deque()
         self._lasting: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self.run = self.live_bytes = self.peak_live_bytes = self.pooled_bytes = self.peak_pooled_bytes = 0
+        self._uploaded_bytes = self._most_uploaded_bytes = 0
         self.on_pressure: Callable[[], Any] = lambda: None
         """Asked to let go of what it can when an allocation fails."""
         self.on_retire: Callable[[], Any] = lambda: None
@@ -90,9 +96,10 @@ class BufferPool:
         needed = padded(storage.nbytes)
         self.live_bytes += needed
         self.peak_live_bytes = max(self.peak_live_bytes, self.live_bytes)
-        loosest = needed if self._mode == "simple" else 4 * needed + _SLACK
+        if untouched_by_batch is not None:
+            self._uploaded_bytes += storage.nbytes
         for position in range(bisect.bisect_left(self._free, needed, key=_size), len(self._free)):
-            if self._free[position].size <= loosest and self._free[position].last_batch != untouched_by_batch:
+            if self._fits(self._free[position], needed) and self._free[position].last_batch != untouched_by_batch:
                 buffer = self._free.pop(position)
                 break
         else:
@@ -100,6 +107,14 @@ class BufferPool:
         buffer.last_run = self.run
         self._leases[weakref.ref(storage, self._ended.append)] = buffer, needed
         return buffer
+
+    def _fits(self, buffer: Buffer, needed: int) -> bool:
+        if self._mode == "simple":
+            return buffer.size == needed
+        if buffer.last_run != self.run and self._uploaded_bytes > self._most_uploaded_bytes:
+            # The largest run so far will outgrow the large buffers. A small tensor must not keep one from going.
+            return buffer.size <= _rounded(needed)
+        return buffer.size <= 4 * needed + _SLACK
 
     def hold(self, buffers: list[Buffer]) -> None:
         """A replay uses these for the rest of the run."""
@@ -109,8 +124,7 @@ class BufferPool:
         self._free = [buffer for buffer in self._free if buffer not in held]
 
     def _grow(self, needed: int) -> Buffer:
-        # Eight sizes to each doubling, so that slowly growing shapes mostly find their buffers ready.
-        size = needed if self._mode == "simple" else padded(needed, max(256, 1 << max(needed.bit_length() - 4, 0)))
+        size = needed if self._mode == "simple" else _rounded(needed)
         self._trim(size)
         buffer = self.create(max(needed, min(size, self._largest)))
         self._all.append(buffer)
@@ -156,7 +170,8 @@ class BufferPool:
             self._leases.clear()
             self._free = sorted(self._all, key=_size)
         self._ended.clear()
-        self.live_bytes = 0
+        self._most_uploaded_bytes = max(self._most_uploaded_bytes, self._uploaded_bytes)
+        self.live_bytes = self._uploaded_bytes = 0
 
     def end_run(self) -> None:
         if self._mode in ("disabled", "lazyRelease"):

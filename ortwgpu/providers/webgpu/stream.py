@@ -53,7 +53,7 @@ class Stream:
         """Host work to do once the next download is under way."""
         self._timer = KernelTimer(native, self.pool, target)
         self._pending: list[Command] = []
-        self._batch = self._unsent_bytes = 0
+        self._batch = self._staged_bytes = 0
         self._uniforms: Buffer | None = None
         self._staging: Buffer | None = None
         self._fault_word: Buffer | None = None
@@ -95,11 +95,12 @@ class Stream:
             data = np.concatenate([data, np.zeros(-data.size % 4, np.uint8)])
         for start in range(0, data.size, _UPLOAD_BYTES):
             part = data[start : start + _UPLOAD_BYTES]
-            if self._unsent_bytes + part.size > _UPLOAD_BYTES:
-                self.submit(self.native.encode())
+            if self._staged_bytes + part.size > _UPLOAD_BYTES:
+                self.native.submit(self.native.encode())
                 self.native.wait()
+                self._staged_bytes = 0
             self.native.write(buffer.handle, start, part)
-            self._unsent_bytes += part.size
+            self._staged_bytes += part.size
 
     def buffer_of(self, storage: Storage) -> Buffer:
         buffer = storage.buffer
@@ -198,11 +199,7 @@ class Stream:
         if self.trace is not None and self.trace.timed:
             self._timer.launch(commands, self.trace)
         else:
-            self.submit(encoded or self.native.encode([command.launch for command in commands]))
-
-    def submit(self, encoded: Handle) -> None:
-        self.native.submit(encoded)
-        self._unsent_bytes = 0
+            self.native.submit(encoded or self.native.encode([command.launch for command in commands]))
 
     # Downloads
 
@@ -243,7 +240,7 @@ class Stream:
         ]
         encoded = self.native.encode(copies=copies)
         with span(self.trace, "wait", PROVIDER, "device"):  # some drivers finish the earlier work first
-            self.submit(encoded)
+            self.native.submit(encoded)
         self.native.start_reading(staging.handle, total)
         if self.while_waiting is not None:
             with span(self.trace, "encode", PROVIDER, "the next replay"):
@@ -251,6 +248,7 @@ class Stream:
                 work()
         with span(self.trace, "wait", PROVIDER, "device"):
             self.native.wait_for_reading()
+        self._staged_bytes = 0
         with span(self.trace, "download", PROVIDER, "read back", nbytes=total):
             data = self.native.mapped_bytes(staging.handle, total)
             try:

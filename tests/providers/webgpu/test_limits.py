@@ -83,3 +83,12 @@ def test_the_pool_and_the_tapes_stay_bounded_over_many_shapes():
     memory = session.providers[0].engine.memory()
     assert memory["peak_pooled_bytes"] <= 2 * memory["peak_live_bytes"] + 2**16
     assert 0 < session.capture.tapes <= 64
+
+
+def test_small_tensors_of_a_growing_model_do_not_keep_outgrown_buffers_in_the_pool():
+    model, feeds = ortwgpu.examples.transformer(layers=1, width=128, heads=2)
+    session = webgpu_session(model, validationMode="basic")
+    for tokens in range(200, 500, 20):
+        session.run(None, {name: np.resize(x, (1, tokens, *x.shape[2:])) for name, x in feeds.items()})
+        memory = session.providers[0].engine.memory()
+        assert memory["peak_pooled_bytes"] <= 2 * memory["peak_live_bytes"] + 2**16
