@@ -3,12 +3,14 @@
 python tests/benchmarks/scaling.py
 """
 
+import gc
 import time
 
 import ortwgpu
 
 
 def seconds_of(action):
+    gc.collect()  # or a step may pay for the garbage of the one before
     began = time.process_time()
     result = action()
     return time.process_time() - began, result
