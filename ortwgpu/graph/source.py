@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from ortwgpu.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuc
 from ortwgpu.graph.admit import admit
 
 _LARGEST_INLINE_WEIGHT = 256  # elements; shape inference and the version converter need the small ones
+_WORTH_RETURNING = 16 * 2**20  # bytes of weights
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,16 @@ def read_model(model: Any) -> ModelSource:
     _load_external_data(proto, path)
     weights = _set_weights_aside(proto.graph)
     # Protobuf frees a cleared field only with its whole message.
-    return ModelSource(onnx.ModelProto.FromString(proto.SerializeToString()), weights, path)
+    proto = onnx.ModelProto.FromString(proto.SerializeToString())
+    if sum(array.nbytes for array in weights.values()) > _WORTH_RETURNING:
+        _return_freed_memory()
+    return ModelSource(proto, weights, path)
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps the pages of the parsed file, as much again as the weights, because the weights lie above them."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _read_file(path: Path) -> bytes:
