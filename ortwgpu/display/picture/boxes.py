@@ -60,8 +60,8 @@ class Box:
 
 
 def text_width(text: str, size: float) -> float:
-    """An estimate for Helvetica and its look-alikes. The reader's browser has the fonts; we do not."""
-    return size * sum(_character_width(character) for character in printable(text))
+    """An estimate, as only the reader's browser has the fonts: Helvetica's widths, with room for the wider DejaVu."""
+    return 1.1 * size * sum(_character_width(character) for character in printable(text))
 
 
 def _character_width(character: str) -> float:
