@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from ortwgpu.analysis.split_k import compare_split_k, sweep_split_k
     from ortwgpu.display.experiments.split_k_widget import explore_split_k
     from ortwgpu.display.explorer import explore
-    from ortwgpu.graph.copies import insert_copies
-    from ortwgpu.graph.nodes import assign
-    from ortwgpu.graph.signature import NodeArg
+    from ortwgpu.graph.loading.signature import NodeArg
+    from ortwgpu.graph.passes.copies import insert_copies
     from ortwgpu.providers import ExecutionProvider, KernelRegistry
     from ortwgpu.providers.cpu import CPUExecutionProvider
+    from ortwgpu.providers.placement import assign
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
     from ortwgpu.runtime.values import IOBinding, OrtValue
@@ -39,10 +39,10 @@ _HOMES = {
     "InferenceSession": "session",
     "KernelRegistry": "providers",
     "ModelMetadata": "session",
-    "NodeArg": "graph.signature",
+    "NodeArg": "graph.loading.signature",
     "OrtValue": "runtime.values",
     "WebGpuExecutionProvider": "providers.webgpu",
-    "assign": "graph.nodes",
+    "assign": "providers.placement",
     "check_fusions": "analysis.node_check",
     "compare": "analysis.compare",
     "compare_split_k": "analysis.split_k",
@@ -51,7 +51,7 @@ _HOMES = {
     "get_all_providers": "providers.selection",
     "get_available_providers": "providers.selection",
     "get_device": "providers.selection",
-    "insert_copies": "graph.copies",
+    "insert_copies": "graph.passes.copies",
     "read_ort_log": "analysis.ort_log",
     "review": "analysis.review",
     "sweep_split_k": "analysis.split_k",

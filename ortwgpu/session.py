@@ -26,7 +26,8 @@ from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, KernelChoi
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from ortwgpu.graph.signature import NodeArg
+    from ortwgpu.graph.fates import Fate
+    from ortwgpu.graph.loading.signature import NodeArg
     from ortwgpu.providers import Compatibility, ExecutionProvider
     from ortwgpu.providers.trace import Trace
     from ortwgpu.runtime.values import IOBinding, OrtValue
@@ -70,7 +71,7 @@ class InferenceSession(Displayable):
         if not providers or (isinstance(providers, list | tuple) and "WebGpuExecutionProvider" in providers):
             warm_up()
         with _without_garbage_collection():
-            from ortwgpu.graph.source import read_model
+            from ortwgpu.graph.loading.source import read_model
             from ortwgpu.runtime.chrome_trace import SessionProfile
 
             self._source = read_model(path_or_bytes)
@@ -228,6 +229,10 @@ class InferenceSession(Displayable):
     def assignments(self) -> Table[Assignment]:
         return self._build.assignments()
 
+    def why(self, node: str) -> Fate:
+        """What became of one of the model's nodes, and why."""
+        return self._build.prepared.why(node)
+
     @property
     def copies(self) -> Table[Copy]:
         return self._build.copies()
@@ -276,7 +281,7 @@ class InferenceSession(Displayable):
             stages=self.stages,
             deterministic=self._options.use_deterministic_compute,
             capture=self.capture,
-            notes=(*notes, *self._build.compatibility_notes()),
+            notes=(*self._build.prepared.notes, *notes, *self._build.compatibility_notes()),
         )
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:

@@ -5,8 +5,8 @@ import os
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from ortwgpu.graph.copies import Memories
-from ortwgpu.graph.nodes import all_nodes
+from ortwgpu.graph.passes.copies import Memories
+from ortwgpu.ir.nodes import all_nodes
 from ortwgpu.providers import CPU
 from tests.fakes import WEBGPU, FakeDevice, assert_same, oracle, session
 from tests.graph.random_models import RandomModel

@@ -28,9 +28,10 @@ from ortwgpu.analysis.profile import WARM_UP_RUNS, wall_time_us
 from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument, OrtError, listing
-from ortwgpu.graph.copies import is_copy
-from ortwgpu.graph.nodes import implicit_inputs, kernel_of, name_of, placement_of, present, sources_of
-from ortwgpu.graph.operators import RANDOM
+from ortwgpu.graph.passes.copies import is_copy
+from ortwgpu.ir.nodes import implicit_inputs, name_of, present, sources_of
+from ortwgpu.ir.operators import RANDOM
+from ortwgpu.providers.placement import kernel_of, placement_of
 from ortwgpu.records import Summary
 from ortwgpu.session import Feeds, InferenceSession
 

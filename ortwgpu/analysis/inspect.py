@@ -14,9 +14,10 @@ from ortwgpu.analysis.observe import Observation, observe
 from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Table, display
 from ortwgpu.errors import InvalidArgument, did_you_mean
-from ortwgpu.graph.nodes import all_graphs, constant_of, placement_of
+from ortwgpu.ir.nodes import all_graphs, constant_of
 from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel
 from ortwgpu.providers import CPU
+from ortwgpu.providers.placement import placement_of
 from ortwgpu.records import NodeView
 from ortwgpu.session import Feeds, InferenceSession
 

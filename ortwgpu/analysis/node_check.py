@@ -19,10 +19,11 @@ from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.files import write_atomically
-from ortwgpu.graph.export import export_node
-from ortwgpu.graph.nodes import all_nodes, name_of, placement_of, present, sources_of
+from ortwgpu.graph.saving.export import export_node
+from ortwgpu.ir.nodes import all_nodes, name_of, present, sources_of
 from ortwgpu.options import GraphOptimizationLevel, SessionOptions
 from ortwgpu.providers import CPU
+from ortwgpu.providers.placement import placement_of
 from ortwgpu.session import Feeds, InferenceSession
 
 

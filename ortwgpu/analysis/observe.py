@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.graph.copies import TO_HOST, is_copy
-from ortwgpu.graph.layout import to_channels_first, to_channels_last
-from ortwgpu.graph.nodes import name_of, present, readers_of
+from ortwgpu.graph.passes.copies import TO_HOST, is_copy
+from ortwgpu.graph.passes.layout import to_channels_first, to_channels_last
+from ortwgpu.ir.nodes import name_of, present, readers_of
 from ortwgpu.providers.trace import Trace
 from ortwgpu.runtime.values import OrtValue
 from ortwgpu.session import Feeds, InferenceSession

@@ -27,7 +27,7 @@ from ortwgpu.display.blocks import (
 from ortwgpu.display.placement_views import pattern
 from ortwgpu.display.views import grouped, table_view, view
 from ortwgpu.display.wording import byte_size, counted, shape_text
-from ortwgpu.providers.webgpu.shaders import KERNEL_MARK
+from ortwgpu.providers.webgpu.codegen.shaders import KERNEL_MARK
 from ortwgpu.records import Adapter, Blocker, CaptureStatus, KernelChoice, Shader
 
 MOST_WHOLE_SOURCE_BYTES = 30_000

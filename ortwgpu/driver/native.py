@@ -39,6 +39,7 @@ _USAGES = {
 _FEATURES = {
     "shader-f16": lib.WGPUFeatureName_ShaderF16,
     "shader-int64": lib.WGPUNativeFeature_ShaderInt64,
+    "subgroups": lib.WGPUNativeFeature_Subgroup,
     "timestamp-query": lib.WGPUFeatureName_TimestampQuery,
 }
 _SPIN_SECONDS = 0.02

@@ -10,19 +10,20 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ortwgpu.errors import InvalidArgument, did_you_mean
-from ortwgpu.graph.copies import insert_copies
-from ortwgpu.graph.fuse import fuse
-from ortwgpu.graph.labels import label_values
-from ortwgpu.graph.layout import convert_layout
-from ortwgpu.graph.load import attach_weights, load
-from ortwgpu.graph.nodes import all_graphs
-from ortwgpu.graph.partition import partition
-from ortwgpu.graph.saved import save_optimized
-from ortwgpu.graph.signature import Signature
-from ortwgpu.graph.simplify import simplify
+from ortwgpu.graph.fates import Fate, fate_of
+from ortwgpu.graph.loading.load import attach_weights, load
+from ortwgpu.graph.loading.signature import Signature
+from ortwgpu.graph.loading.source import ModelSource
+from ortwgpu.graph.loading.upgrade import upgrade
+from ortwgpu.graph.passes.copies import insert_copies
+from ortwgpu.graph.passes.fuse import fuse
+from ortwgpu.graph.passes.labels import label_values
+from ortwgpu.graph.passes.layout import convert_layout
+from ortwgpu.graph.passes.partition import partition
+from ortwgpu.graph.passes.simplify import simplify
+from ortwgpu.graph.saving.saved import save_optimized
 from ortwgpu.graph.snapshot import all_values, snapshot, view_values
-from ortwgpu.graph.source import ModelSource
-from ortwgpu.graph.upgrade import upgrade
+from ortwgpu.ir.nodes import all_graphs
 from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, SessionOptions
 from ortwgpu.providers import CPU, ExecutionProvider
 from ortwgpu.records import Stage, Stages
@@ -33,6 +34,11 @@ class PreparedModel:
     model: ir.Model
     signature: Signature
     stages: Stages
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the graph was prepared."""
+
+    def why(self, name: str) -> Fate:
+        return fate_of(name, self.model.graph)
 
 
 def prepare_model(

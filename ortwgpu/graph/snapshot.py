@@ -7,23 +7,23 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
-from ortwgpu.graph.copies import FROM_HOST, is_copy
-from ortwgpu.graph.labels import Label, label_of
-from ortwgpu.graph.nodes import (
+from ortwgpu.graph.passes.copies import FROM_HOST, is_copy
+from ortwgpu.graph.passes.labels import Label, label_of
+from ortwgpu.ir.annotations import CAUSED_BY
+from ortwgpu.ir.nodes import (
     all_graphs,
     all_nodes,
     dims_of,
-    is_placed,
     name_of,
     own_values,
-    placement_of,
     present,
     readers_of,
     size_of,
     sources_of,
     subgraphs,
 )
-from ortwgpu.providers.registry import type_name
+from ortwgpu.ir.schemas import type_name
+from ortwgpu.providers.placement import is_placed, placement_of
 from ortwgpu.records import Assignment, Copy, NodeView, Stage, ValueView
 
 
@@ -84,7 +84,7 @@ def _copy_row(node: ir.Node, is_captured: bool) -> Copy:
         op_type=node.op_type,
         value=name_of(source if node.op_type == FROM_HOST else target),
         reason=placement_of(node).reason,
-        caused_by=node.meta["caused_by"],
+        caused_by=CAUSED_BY[node],
         producer=name_of(producer) or None,
         consumers=tuple(map(name_of, readers)),
         provider=placement_of(node).provider,

@@ -1,5 +1,6 @@
 """The interface that every execution provider implements, built in or written in a notebook cell."""
 
+from ortwgpu.ir.schemas import NHWC_DOMAIN
 from ortwgpu.providers.base import CPU, HOST, ExecutionProvider
 from ortwgpu.providers.capabilities import (
     Compatibility,
@@ -10,7 +11,7 @@ from ortwgpu.providers.capabilities import (
     NodeAssignmentPolicy,
     Tuning,
 )
-from ortwgpu.providers.registry import NHWC_DOMAIN, Kernel, KernelRegistry, Refusal
+from ortwgpu.providers.registry import Kernel, KernelRegistry, Refusal
 
 __all__ = [
     "CPU",

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from ortwgpu.errors import InvalidArgument
-
-OLDEST_OPSET = 18
-"""Older models are upgraded to this opset on loading, so that a kernel has one meaning."""
-NEWEST_OPSET = 29
-NHWC_DOMAIN = "com.ms.internal.nhwc"
-STANDARD_DOMAINS = ("", NHWC_DOMAIN)
+from ortwgpu.ir.attributes import attribute_values
+from ortwgpu.ir.schemas import (
+    NEWEST_OPSET,
+    OLDEST_OPSET,
+    STANDARD_DOMAINS,
+    find_schema,
+    type_name,
+    version_of,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,7 +40,8 @@ class Kernel:
     """One implementation of an operator. The function's signature is its schema.
 
     Inputs are positional (None when absent) and attributes are keyword-only. It returns one value, or a tuple
-    for several outputs. The keywords `node` (the `onnx_ir.Node`) and `output_count` are passed when it names them.
+    for several outputs. The keywords `node` (the `onnx_ir.Node`), `output_count` and `wanted_outputs` (the positions
+    of those that are not left out) are passed when it names them.
     A subgraph attribute arrives as a function from the subgraph's inputs to a list of its outputs.
     """
 
@@ -73,36 +76,6 @@ def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return None
     return frozenset(parameter.name for parameter in parameters)
-
-
-@functools.cache
-def find_schema(op_type: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset, "" if domain == NHWC_DOMAIN else domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-def opset_of(node: ir.Node) -> int:
-    if node.version is not None:
-        return node.version
-    imports = node.graph.opset_imports if node.graph is not None else {}
-    return imports.get(node.domain, OLDEST_OPSET if node.domain in STANDARD_DOMAINS else 1)
-
-
-def version_of(node: ir.Node) -> int:
-    """The opset in which the node's operator last changed."""
-    schema = find_schema(node.op_type, node.domain, opset_of(node))
-    return schema.since_version if schema else opset_of(node)
-
-
-def describe(node: ir.Node) -> str:
-    operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-    return f"node {node.name!r} ({operator}, version {version_of(node)})"
-
-
-def type_name(dtype: ir.DataType) -> str:
-    return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
 class KernelRegistry:
@@ -212,26 +185,9 @@ def _check_attributes(kernel: Kernel, node: ir.Node) -> Refusal | None:
     return refusal
 
 
-def attribute_values(node: ir.Node) -> dict[str, Any]:
-    """A node's attributes as plain Python values and numpy arrays."""
-    values: dict[str, Any] = {}
-    for name, attribute in node.attributes.items():
-        if attribute.type == ir.AttributeType.TENSOR:
-            values[name] = to_array(attribute.value)
-        else:
-            values[name] = list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
-    return values
-
-
-def to_array(tensor: ir.TensorProtocol) -> Any:
-    """A tensor as kernels see it. Strings are arrays of `str` objects, as in ONNX Runtime."""
-    if isinstance(tensor, ir.StringTensor):
-        return onnx.numpy_helper.to_array(ir.serde.serialize_tensor(tensor)).astype(object)
-    return tensor.numpy()
-
-
 def kernel_arguments(kernel: Kernel, node: ir.Node) -> dict[str, Any]:
     """The keyword arguments of this kernel for this node."""
     arguments = attribute_values(node)
-    special = {"node": node, "output_count": len(node.outputs)}
+    wanted = frozenset(index for index, value in enumerate(node.outputs) if value.name)
+    special = {"node": node, "output_count": len(node.outputs), "wanted_outputs": wanted}
     return arguments | {name: value for name, value in special.items() if name in (kernel.keywords or ())}

@@ -8,9 +8,10 @@ from typing import Any
 
 from ortwgpu.displayable import Table
 from ortwgpu.errors import InvalidArgument
-from ortwgpu.graph import saved, snapshot
+from ortwgpu.graph import snapshot
+from ortwgpu.graph.loading.source import ModelSource
 from ortwgpu.graph.pipeline import PreparedModel, prepare_model
-from ortwgpu.graph.source import ModelSource
+from ortwgpu.graph.saving import saved
 from ortwgpu.options import FAIL_ON_SUBOPTIMAL, RunOptions, SessionOptions
 from ortwgpu.providers import Compatibility, ExecutionProvider
 from ortwgpu.providers.capabilities import CAPABILITIES

@@ -14,12 +14,12 @@ import onnx_ir as ir
 
 from ortwgpu.displayable import Table
 from ortwgpu.errors import Fail, OrtError
-from ortwgpu.graph.copies import Memories
-from ortwgpu.graph.nodes import all_nodes, dims_of, name_of
+from ortwgpu.graph.passes.copies import Memories
 from ortwgpu.graph.snapshot import dtype_name, nbytes_of
+from ortwgpu.ir.attributes import to_array
+from ortwgpu.ir.nodes import all_nodes, dims_of, name_of
 from ortwgpu.providers import HOST, ExecutionProvider, GraphCapture
 from ortwgpu.providers.base import capable
-from ortwgpu.providers.registry import to_array
 from ortwgpu.providers.trace import span
 from ortwgpu.records import Blocker, CaptureStatus, Transfer
 from ortwgpu.runtime.plan import Place, Plan, RunState, move

@@ -13,11 +13,13 @@ import onnx_ir as ir
 
 from ortwgpu import limits
 from ortwgpu.errors import Fail, InvalidArgument, OrtError, Unimplemented
-from ortwgpu.graph.copies import FROM_HOST, Memories, is_copy
-from ortwgpu.graph.nodes import constant_of, is_constant, kernel_of, name_of, outer_values, present, size_of
+from ortwgpu.graph.passes.copies import FROM_HOST, Memories, is_copy
+from ortwgpu.ir.nodes import constant_of, is_constant, name_of, outer_values, present, size_of
+from ortwgpu.ir.schemas import describe
 from ortwgpu.options import RunOptions
 from ortwgpu.providers import HOST, ExecutionProvider
-from ortwgpu.providers.registry import describe, kernel_arguments
+from ortwgpu.providers.placement import kernel_of
+from ortwgpu.providers.registry import kernel_arguments
 from ortwgpu.providers.trace import Trace, span
 
 Place = ExecutionProvider | None

@@ -16,11 +16,12 @@ from typing import Any
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
-from ortwgpu.graph.copies import FROM_HOST, Memories, is_copy
-from ortwgpu.graph.labels import Label, label_of
-from ortwgpu.graph.nodes import kernel_of, present, subgraphs
-from ortwgpu.graph.partition import short_name
+from ortwgpu.graph.passes.copies import FROM_HOST, Memories, is_copy
+from ortwgpu.graph.passes.labels import Label, label_of
+from ortwgpu.graph.passes.partition import short_name
+from ortwgpu.ir.nodes import present, subgraphs
 from ortwgpu.providers import HOST, ExecutionProvider, GraphCapture, NodeAssignmentPolicy
+from ortwgpu.providers.placement import kernel_of
 from ortwgpu.records import Blocker, CaptureStatus
 from ortwgpu.runtime.plan import Plan
 

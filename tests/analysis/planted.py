@@ -5,7 +5,7 @@ import dataclasses
 import onnx.parser
 
 import ortwgpu
-from ortwgpu.graph.nodes import placement_of
+from ortwgpu.providers.placement import placement_of
 
 CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
 

@@ -14,7 +14,7 @@ from ortwgpu.display.picture.layout import as_dot
 from ortwgpu.display.placement_views import fallback_costs
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument
-from ortwgpu.providers.webgpu.shaders import KERNEL_MARK
+from ortwgpu.providers.webgpu.codegen.shaders import KERNEL_MARK
 from ortwgpu.records import Assignment, Copy, Shader
 from tests.display.graphs import CPU, GPU, SVG, boxes, pictures
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from ortwgpu.ir.schemas import type_name
 from ortwgpu.providers import NHWC_DOMAIN
 from ortwgpu.providers.cpu import CPUExecutionProvider
-from ortwgpu.providers.registry import type_name
+from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, FLOATS, INTEGERS, NUMBERS
 from ortwgpu.providers.webgpu.ops import BUILT_IN
-from ortwgpu.providers.webgpu.types import ALL_TYPES, FLOATS, INTEGERS, NUMBERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 TYPE_GROUPS = {"all": ALL_TYPES, "numbers": NUMBERS, "floats": FLOATS, "integers": INTEGERS}

@@ -22,9 +22,11 @@ from ortwgpu.analysis.ort_log.saved_graph import (
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument, listing
 from ortwgpu.graph import snapshot
-from ortwgpu.graph.copies import FROM_HOST, is_copy
-from ortwgpu.graph.nodes import UniqueNames, assign, name_of, present, readers_of
+from ortwgpu.graph.passes.copies import FROM_HOST, is_copy
+from ortwgpu.ir.annotations import CAUSED_BY
+from ortwgpu.ir.nodes import UniqueNames, name_of, present, readers_of
 from ortwgpu.providers.base import CPU
+from ortwgpu.providers.placement import assign
 from ortwgpu.records import Assignment, Copy, Stage
 
 _HOW_TO_LOG = (
@@ -180,7 +182,7 @@ def _explain_copy(node: ir.Node, providers: Mapping[ir.Node, str]) -> None:
         causes = [reader for reader in readers_of(original) if reader is not node]
         reason = f"it is an input that is read both on the host and on {device}"
     assign(node, device, reason=reason)
-    node.meta["caused_by"] = tuple(map(name_of, causes))
+    CAUSED_BY[node] = tuple(map(name_of, causes))
 
 
 def _open_questions(logged: LoggedSession, assignments: list[Assignment], graph: ir.Graph | None) -> list[str]:

@@ -12,8 +12,8 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from ortwgpu.analysis.ort_log.messages import LoggedSession
 from ortwgpu.errors import InvalidArgument, InvalidProtobuf, NoSuchFile
-from ortwgpu.graph.copies import FROM_HOST, TO_HOST
-from ortwgpu.graph.nodes import dims_of, name_of
+from ortwgpu.graph.passes.copies import FROM_HOST, TO_HOST
+from ortwgpu.ir.nodes import dims_of, name_of
 from ortwgpu.providers.base import CPU
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto

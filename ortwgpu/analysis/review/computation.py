@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator
 
 from ortwgpu.analysis.review.evidence import Breach, Evidence, Rule, kernel_text, lines_with
+from ortwgpu.ir.schemas import NEWEST_OPSET, STANDARD_DOMAINS
 from ortwgpu.providers import KernelRegistry
-from ortwgpu.providers.registry import NEWEST_OPSET, STANDARD_DOMAINS
-from ortwgpu.providers.webgpu import checks, shaders
+from ortwgpu.providers.webgpu.codegen import shaders
 from ortwgpu.providers.webgpu.ops import BUILT_IN
-from ortwgpu.providers.webgpu.programs import Program, ProgramCache
+from ortwgpu.providers.webgpu.tape import checks
+from ortwgpu.providers.webgpu.tape.programs import Program, ProgramCache
 
 _DIRECT_ACCESS = r"\b\w+_storage\d+\b|var<\s*storage"
 _HALF_VARIABLE = r"\bvar(?:<\w+>)?\s+(\w+)\s*(?::[^=;]*(?:f16|vec\dh)|=\s*(?:[\w<]*f16|vec\dh|-?[\d.]+h\b))"

@@ -12,9 +12,9 @@ from ortwgpu.errors import EPFail
 from ortwgpu.options import RunOptions
 from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
-from ortwgpu.providers.webgpu.commands import DispatchRecord
-from ortwgpu.providers.webgpu.shaders import KERNEL_MARK
-from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.providers.webgpu.codegen.shaders import KERNEL_MARK
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor
+from ortwgpu.providers.webgpu.tape.commands import DispatchRecord
 from ortwgpu.runtime.values import OrtValue
 from ortwgpu.session import Feeds, InferenceSession
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ortwgpu.analysis.review.evidence import Breach, Evidence, Rule
-from ortwgpu.providers.webgpu import checks
-from ortwgpu.providers.webgpu.commands import DispatchRecord
+from ortwgpu.providers.webgpu.tape import checks
+from ortwgpu.providers.webgpu.tape.commands import DispatchRecord
 
 
 def tensors_end_with_their_run(evidence: Evidence) -> Iterator[Breach]:

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 from ortwgpu.analysis.review.evidence import Breach, Evidence, Rule, kernel_text, lines_with
 from ortwgpu.errors import EPFail, listing
-from ortwgpu.graph.nodes import all_nodes, kernel_of
-from ortwgpu.providers.webgpu import checks
-from ortwgpu.providers.webgpu.buffers import BufferPool
-from ortwgpu.providers.webgpu.commands import DispatchRecord
-from ortwgpu.providers.webgpu.context import Target
+from ortwgpu.ir.nodes import all_nodes
+from ortwgpu.providers.placement import kernel_of
+from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.options import BROWSER_LIMITS
+from ortwgpu.providers.webgpu.tape import checks
+from ortwgpu.providers.webgpu.tape.buffers import BufferPool
+from ortwgpu.providers.webgpu.tape.commands import DispatchRecord
 
 _FEATURES = {
     "shader-f16": r"\bf16\b",

@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortwgpu.providers.registry import NEWEST_OPSET, Kernel, Refusal, find_schema, opset_of, version_of
+from ortwgpu.ir.schemas import NEWEST_OPSET, find_schema, opset_of, version_of
+from ortwgpu.providers.registry import Kernel, Refusal
 
 NOTE = "it runs on ONNX's reference implementation, which is written for clarity and may be slow"
 

@@ -3,7 +3,8 @@
 A kernel never changes its inputs, and may return views of them.
 """
 
-from ortwgpu.providers.registry import NEWEST_OPSET, KernelRegistry
+from ortwgpu.ir.schemas import NEWEST_OPSET
+from ortwgpu.providers.registry import KernelRegistry
 
 MICROSOFT = "com.microsoft"
 

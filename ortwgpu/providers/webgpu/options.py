@@ -106,6 +106,7 @@ class WebGpuOptions:
     split_k: str = _option("splitK", _one_of("auto", "off", "atomic", "ordered"), "auto")
     split_k_slices: int = _option("splitKSlices", _count(2), 0)
     enable_tuning: bool = _option("enableTuning", parse_flag, False)
+    kernels: str = _option("kernels", _one_of("tuned", "plain"), "tuned")
     limits: str = _option("limits", _one_of("adapter", "browser"), "adapter")
     shader_dump_file: str = _option("shaderDumpFile", _path, "")
     without_effect: tuple[str, ...] = ()

@@ -12,21 +12,21 @@ import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.driver.device import find_device
-from ortwgpu.graph.nodes import is_constant, size_of, subgraphs
+from ortwgpu.ir.nodes import is_constant, size_of, subgraphs
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers import NHWC_DOMAIN, ExecutionProvider, Kernel, KernelRegistry, Refusal
 from ortwgpu.providers.base import Capability
 from ortwgpu.providers.registry import device_tensors
 from ortwgpu.providers.trace import Trace
-from ortwgpu.providers.webgpu import recipes
-from ortwgpu.providers.webgpu.commands import Origin
-from ortwgpu.providers.webgpu.context import KernelContext, Target
-from ortwgpu.providers.webgpu.dispatch import Dispatch
 from ortwgpu.providers.webgpu.fusion import Fuser
+from ortwgpu.providers.webgpu.kernel.context import KernelContext, Target
+from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor
+from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, DEVICE_TYPES
 from ortwgpu.providers.webgpu.ops import BUILT_IN
 from ortwgpu.providers.webgpu.options import WebGpuOptions
-from ortwgpu.providers.webgpu.tensor import Tensor
-from ortwgpu.providers.webgpu.types import ALL_TYPES, DEVICE_TYPES
+from ortwgpu.providers.webgpu.tape import recipes
+from ortwgpu.providers.webgpu.tape.commands import Origin
 from ortwgpu.records import ProviderReport
 
 
@@ -49,9 +49,9 @@ class WebGpuExecutionProvider(ExecutionProvider):
         return changed
 
     def attach(self, options: SessionOptions) -> WebGpuExecutionProvider:
-        from ortwgpu.providers.webgpu.capture import Tapes  # these load wgpu
-        from ortwgpu.providers.webgpu.engine import Engine
-        from ortwgpu.providers.webgpu.tuning import Tuner
+        from ortwgpu.providers.webgpu.tape.capture import Tapes  # these load wgpu
+        from ortwgpu.providers.webgpu.tape.engine import Engine
+        from ortwgpu.providers.webgpu.tape.tuning import Tuner
 
         device = find_device(self.options.adapter_index, self.options.power_preference == "low-power")
         attached = copy.copy(self)

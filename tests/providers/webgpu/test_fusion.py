@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ortwgpu
-from ortwgpu.providers.webgpu.ops import attend
+from ortwgpu.providers.webgpu.ops.attention import attend
 from tests.oracle import WEBGPU, assert_close, check, model_from_text, normal, ort_results
 
 LOWEST = np.finfo(np.float32).min

@@ -1,23 +1,11 @@
 """The numpy kernels, a family a module. Importing a module registers its kernels."""
 
-from ortwgpu.providers.cpu.ops import (  # noqa: F401
-    activations,
-    attention,
-    control_flow,
-    convolution,
-    elementwise,
-    indexing,
-    normalization,
-    pooling,
-    products,
-    quantization,
-    recurrent,
-    reductions,
-    resize,
-    sampling,
-    sequences,
-    shapes,
-)
+import importlib
+import pkgutil
+
 from ortwgpu.providers.cpu.table import KERNELS
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
 
 __all__ = ["KERNELS"]

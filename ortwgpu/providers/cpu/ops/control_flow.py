@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortwgpu.ir.annotations import DECLARED_BODY_SHAPES
+from ortwgpu.ir.nodes import dims_of
 from ortwgpu.providers.cpu.arrays import Array
 from ortwgpu.providers.cpu.table import kernel, since
 
@@ -87,7 +89,7 @@ def _stack_steps(steps: list[list[Array]], node: ir.Node, *, first_output: int) 
         return [np.stack(column) for column in zip(*steps)]
     outputs = node.attributes["body"].as_graph().outputs
     # Inference forgets shapes inside a loop, since they may change on every turn, and leaves the file's here.
-    shapes = node.meta.get("declared_body_shapes") or [value.shape for value in outputs]
+    shapes = DECLARED_BODY_SHAPES.get(node) or [dims_of(value) for value in outputs]
     return [
         np.empty(
             [0, *(size if isinstance(size, int) else 0 for size in shape or ())],

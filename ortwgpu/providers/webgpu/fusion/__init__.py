@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from ortwgpu.providers import Compatibility, Fusion
-from ortwgpu.providers.webgpu.context import Target
 from ortwgpu.providers.webgpu.fusion.attention import attention
 from ortwgpu.providers.webgpu.fusion.chains import elementwise_chain
 from ortwgpu.providers.webgpu.fusion.matching import Matcher
 from ortwgpu.providers.webgpu.fusion.norms import normalization
 from ortwgpu.providers.webgpu.fusion.products import merged_products, product_with_epilogue
+from ortwgpu.providers.webgpu.kernel.context import Target
 
 COMPILER_VERSION = 1
 _PATTERNS = (normalization, attention, merged_products, product_with_epilogue, elementwise_chain)

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortwgpu.graph.nodes import present, rank_of, readers_of
+from ortwgpu.ir.nodes import present, rank_of, readers_of
 from ortwgpu.providers import Fusion
-from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.fusion.matching import Matcher, formula_of, in_words, scalar_of, with_the_rest
-from ortwgpu.providers.webgpu.ops.attend import attend
-from ortwgpu.providers.webgpu.ops.product import Epilogue
-from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.providers.webgpu.kernel.context import KernelContext
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor
+from ortwgpu.providers.webgpu.ops.attention.attend import attend
+from ortwgpu.providers.webgpu.ops.products.product import Epilogue
 
 
 def attention(matcher: Matcher, first: ir.Node) -> Fusion | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortwgpu.graph.nodes import dims_of, readers_of
+from ortwgpu.ir.nodes import dims_of, readers_of
 from ortwgpu.providers import Fusion
-from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.fusion.matching import MOST_NODES, Matcher, formula_of, in_words, outside_operands
-from ortwgpu.providers.webgpu.ops.formula import evaluate
-from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.providers.webgpu.kernel.context import KernelContext
+from ortwgpu.providers.webgpu.kernel.formula import evaluate
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 
 
 def elementwise_chain(matcher: Matcher, first: ir.Node) -> Fusion | None:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from ortwgpu.graph.nodes import constant_of, is_constant, kernel_of, present, readers_of, size_of
+from ortwgpu.ir.attributes import attribute_values
+from ortwgpu.ir.nodes import constant_of, is_constant, present, readers_of, size_of
 from ortwgpu.providers import NHWC_DOMAIN
-from ortwgpu.providers.registry import attribute_values
-from ortwgpu.providers.webgpu.context import Target
+from ortwgpu.providers.placement import kernel_of
+from ortwgpu.providers.webgpu.kernel.context import Target
+from ortwgpu.providers.webgpu.kernel.formula import Formula, FormulaBuilder, Term
 from ortwgpu.providers.webgpu.ops import BUILT_IN
-from ortwgpu.providers.webgpu.ops.elementwise import EXPRESSIONS, SPECIALIZED_INPUTS
-from ortwgpu.providers.webgpu.ops.formula import Formula, FormulaBuilder, Term
+from ortwgpu.providers.webgpu.ops.elementwise.from_expressions import EXPRESSIONS, SPECIALIZED_INPUTS
 
 MOST_NODES = 48
 """In one formula. Longer chains are cut, which keeps matching linear and shaders quick to compile."""

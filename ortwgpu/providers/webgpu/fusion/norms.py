@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortwgpu.graph.contents import numbers_of
-from ortwgpu.graph.nodes import dims_of, present, rank_of, readers_of
+from ortwgpu.ir.nodes import dims_of, numbers_of, present, rank_of, readers_of
 from ortwgpu.providers import Fusion
-from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.fusion.matching import Matcher, other_input, scalar_of, with_the_rest
-from ortwgpu.providers.webgpu.ops.normalize import normalize
-from ortwgpu.providers.webgpu.tensor import Tensor
+from ortwgpu.providers.webgpu.kernel.context import KernelContext
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor
+from ortwgpu.providers.webgpu.ops.norms.normalize import normalize
 
 
 def normalization(matcher: Matcher, mean_square: ir.Node) -> Fusion | None:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.graph.nodes import dims_of, is_constant, present, rank_of, readers_of, size_of
+from ortwgpu.ir.attributes import attribute_values
+from ortwgpu.ir.nodes import dims_of, is_constant, present, rank_of, readers_of, size_of
 from ortwgpu.providers import NHWC_DOMAIN, Fusion
-from ortwgpu.providers.registry import attribute_values
-from ortwgpu.providers.webgpu.context import KernelContext
 from ortwgpu.providers.webgpu.fusion.matching import Matcher, formula_of, in_words, other_input
-from ortwgpu.providers.webgpu.ops.conv import convolve
-from ortwgpu.providers.webgpu.ops.formula import evaluate
-from ortwgpu.providers.webgpu.ops.matmul import gemm
-from ortwgpu.providers.webgpu.ops.product import Epilogue, multiply, product_shape
-from ortwgpu.providers.webgpu.ops.views import resolve_shape
-from ortwgpu.providers.webgpu.tensor import Shape, Tensor
+from ortwgpu.providers.webgpu.kernel.context import KernelContext
+from ortwgpu.providers.webgpu.kernel.formula import evaluate
+from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, derived
+from ortwgpu.providers.webgpu.ops.images.conv import convolve
+from ortwgpu.providers.webgpu.ops.indexing.views import resolve_shape
+from ortwgpu.providers.webgpu.ops.products.matmul import gemm
+from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply, product_shape
 
 _OWN_SLOTS = 5
 """Two operands, a bias, the result, and one to spare for a segment."""
@@ -108,26 +108,26 @@ def _batch_norm(matcher: Matcher, conv: ir.Node) -> ir.Node | None:
 
 
 def _folded(weights: Sequence[Tensor], statistics: Sequence[Tensor], epsilon: float) -> list[Tensor]:
-    """Weights and bias that include a BatchNormalization. They are worked out when they are first uploaded."""
-    w = weights[0]
-    load_w, *load_bias = (each.loader() for each in weights)
-    scale, shift, mean, variance = (each.loader() for each in statistics)
-
-    def factor() -> np.ndarray:
-        return scale().astype(np.float64) / np.sqrt(variance().astype(np.float64) + epsilon)
-
-    def scaled() -> np.ndarray:
-        return (load_w() * factor().astype(np.float32).reshape(-1, *[1] * (len(shape) - 1))).astype(dtype, copy=False)
-
-    def bias() -> np.ndarray:
-        return (((load_bias[0]() if load_bias else 0.0) - mean().astype(np.float64)) * factor() + shift()).astype(dtype)
-
-    shape, dtype = w.shape, w.dtype
-    key = epsilon, *(each.storage.serial for each in [*weights, *statistics])
+    """Weights and bias that include a BatchNormalization."""
+    w, (scale, _, _, variance) = weights[0], statistics
     return [
-        w.prepacked(("folded weights", key), lambda: Tensor.lazy_constant(shape, dtype, scaled)),
-        w.prepacked(("folded bias", key), lambda: Tensor.lazy_constant(shape[:1], dtype, bias)),
+        derived(_folded_weights, w.shape, w.dtype, w, scale, variance, epsilon=epsilon),
+        derived(_folded_bias, w.shape[:1], w.dtype, *statistics, *weights[1:], epsilon=epsilon, stored=w.dtype),
     ]
+
+
+def _factor(scale: np.ndarray, variance: np.ndarray, epsilon: float) -> np.ndarray:
+    return scale.astype(np.float64) / np.sqrt(variance.astype(np.float64) + epsilon)
+
+
+def _folded_weights(w: np.ndarray, scale: np.ndarray, variance: np.ndarray, *, epsilon: float) -> np.ndarray:
+    factor = _factor(scale, variance, epsilon).astype(np.float32)
+    return (w * factor.reshape(-1, *[1] * (w.ndim - 1))).astype(w.dtype, copy=False)
+
+
+def _folded_bias(*arrays: np.ndarray, epsilon: float, stored: np.dtype) -> np.ndarray:
+    scale, shift, mean, variance, *bias = arrays
+    return ((sum(bias) - mean.astype(np.float64)) * _factor(scale, variance, epsilon) + shift).astype(stored)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,10 +151,11 @@ def merged_products(matcher: Matcher, first: ir.Node) -> Fusion | None:
 
     def run(k: KernelContext, rows: Tensor, *constants: Tensor) -> tuple[Tensor, ...]:
         matrices, given = constants[: len(biased)], iter(constants[len(biased) :])
-        widths = [matrix.shape[1] for matrix in matrices]
+        widths = tuple(matrix.shape[1] for matrix in matrices)
         biases = [next(given) if has_bias else None for has_bias in biased]
-        bias = _side_by_side(matrices[0], biases, widths, ()) if any(biased) else None
-        result = multiply(k, rows, _side_by_side(matrices[0], matrices, widths, matrices[0].shape[:1]), bias)
+        bias = derived(_side_by_side, (sum(widths),), rows.dtype, *biases, widths=widths) if any(biased) else None
+        merged = derived(_side_by_side, (matrices[0].shape[0], sum(widths)), rows.dtype, *matrices, widths=widths)
+        result = multiply(k, rows, merged, bias)
         return tuple(result.slice(-1, sum(widths[:index]), width) for index, width in enumerate(widths))
 
     inputs = [x, *(each.weights for each in siblings), *(each.bias for each in siblings if each.bias)]
@@ -176,18 +177,7 @@ def _sibling(matcher: Matcher, product: ir.Node) -> _Sibling | None:
     return _Sibling(nodes, weights, bias if len(nodes) > 1 else None)
 
 
-def _side_by_side(owner: Tensor, parts: Sequence[Tensor | None], widths: Sequence[int], rows: Shape) -> Tensor:
-    """Constants joined along their last axis, with zeros for a missing one."""
-    dtype = owner.dtype
-
-    def make() -> Tensor:
-        loaders = [part.loader() if part else None for part in parts]
-
-        def load() -> np.ndarray:
-            return np.concatenate(
-                [each() if each else np.zeros(width, dtype) for each, width in zip(loaders, widths)], -1
-            )
-
-        return Tensor.lazy_constant((*rows, sum(widths)), dtype, load)
-
-    return owner.prepacked(("merged", *(part and part.storage.serial for part in parts)), make)
+def _side_by_side(*parts: np.ndarray | None, widths: Shape) -> np.ndarray:
+    """Joined along their last axis, with zeros for a missing one."""
+    dtype = next(part.dtype for part in parts if part is not None)
+    return np.concatenate([np.zeros(width, dtype) if part is None else part for part, width in zip(parts, widths)], -1)

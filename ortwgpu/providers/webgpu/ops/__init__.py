@@ -1,11 +1,11 @@
-"""The built-in WebGPU kernels: a family a module, with its `.wgsl` beside it."""
+"""The built-in WebGPU kernels: a folder for each family, with each `.wgsl` beside the module that runs it."""
 
 import importlib
 import pkgutil
 
-from ortwgpu.providers.webgpu.ops.registry import BUILT_IN
+from ortwgpu.providers.webgpu.kernel.decorators import BUILT_IN
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
 
 __all__ = ["BUILT_IN"]

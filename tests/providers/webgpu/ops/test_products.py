@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ortwgpu.providers.webgpu.ops import product, tiles
+from ortwgpu.providers.webgpu.ops.products import product, tiles
 from tests.oracle import check, check_op, model_of, node, normal
 
 

@@ -1,0 +1,1 @@
+"""From a file to a checked graph of a known opset."""

@@ -1,0 +1,153 @@
+"""What a model takes and gives, and the check of one run's feeds against it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ortwgpu.errors import InvalidArgument, did_you_mean, listing
+from ortwgpu.ir.nodes import dims_of, name_of
+from ortwgpu.records import Dim
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    """As ONNX writes it, such as "tensor(float)"."""
+    shape: list[Dim] | None
+    """None when even the rank is unknown."""
+    dtype: np.dtype | None = field(default=None, repr=False)
+    """Of the tensor, or of the tensors in a sequence."""
+
+    @classmethod
+    def of(cls, value: ir.Value) -> NodeArg:
+        dims = dims_of(value)
+        dtype = value.dtype.numpy() if value.dtype else None
+        return cls(name_of(value), _type_text(value.type), None if dims is None else list(dims), dtype)
+
+
+def _type_text(value_type: Any) -> str:
+    if isinstance(value_type, ir.SequenceType | ir.OptionalType):
+        return f"{'seq' if isinstance(value_type, ir.SequenceType) else 'optional'}({_type_text(value_type.elem_type)})"
+    return f"tensor({onnx.TensorProto.DataType.Name(value_type.dtype).lower()})" if value_type else "unknown"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, NodeArg]
+    overridable: dict[str, NodeArg]
+    outputs: list[NodeArg]
+
+    @classmethod
+    def of(cls, graph: ir.Graph) -> Signature:
+        inputs = {name_of(value): NodeArg.of(value) for value in graph.inputs if value.const_value is None}
+        overridable = {name_of(value): NodeArg.of(value) for value in graph.inputs if value.const_value is not None}
+        return cls(inputs, overridable, [NodeArg.of(value) for value in graph.outputs])
+
+    def completed_by(self, graph: ir.Graph) -> Signature:
+        """With what inference found out about the outputs."""
+        outputs = []
+        for declared, value in zip(self.outputs, graph.outputs):
+            found, shape = NodeArg.of(value), declared.shape
+            if found.shape is not None and shape is not None and len(shape) == len(found.shape):
+                shape = [new if isinstance(new, int) else old for old, new in zip(shape, found.shape)]
+            outputs.append(
+                dataclasses.replace(found, name=declared.name, shape=found.shape if shape is None else shape)
+            )
+        return dataclasses.replace(self, outputs=outputs)
+
+    def find_outputs(self, names: Sequence[str] | None) -> list[tuple[int, str]]:
+        """The position and name of each named output; of all, for None."""
+        if names is not None and not isinstance(names, list | tuple):
+            raise InvalidArgument(f"Output names are a list, or None for all outputs, not {type(names).__name__}.")
+        if not names:
+            return [(position, output.name) for position, output in enumerate(self.outputs)]
+        positions = {output.name: position for position, output in enumerate(self.outputs)}
+        for name in names:
+            if not isinstance(name, str) or name not in positions:
+                raise InvalidArgument(f"The model has no output {name!r}. {did_you_mean(name, positions)}")
+        return [(positions[name], name) for name in names]
+
+    def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The feeds as kernels take them. Values that are already on a device pass as they are."""
+        checked = {}
+        for name, feed in feeds.items():
+            wanted = self.inputs.get(name) or self.overridable.get(name)
+            if wanted is None:
+                raise InvalidArgument(f"The model has no input {name!r}. {did_you_mean(name, self.inputs)}")
+            checked[name] = _check_feed(wanted, wanted.type, feed)
+        if not checked.keys() >= self.inputs.keys():
+            missing = [
+                name for name, arg in self.inputs.items() if name not in checked and not arg.type.startswith("opt")
+            ]
+            if missing:
+                raise InvalidArgument(f"These inputs are missing from the feeds: {listing(missing)}.")
+        return checked
+
+    def names_agree(self, feeds: Mapping[str, Any]) -> bool:
+        """Whether dimensions with the same name have the same size. ONNX Runtime does not insist on it."""
+        sizes: dict[str, int] = {}
+        for name, feed in feeds.items():
+            declared = self.inputs[name].shape if name in self.inputs else None
+            for dim, size in zip(declared or (), getattr(feed, "shape", ())):
+                if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+                    return False
+        return True
+
+
+def _check_feed(wanted: NodeArg, kind: str, feed: Any) -> Any:
+    if kind.startswith("optional("):
+        return None if feed is None else _check_feed(wanted, kind.removeprefix("optional("), feed)
+    if kind.startswith("seq("):
+        if not isinstance(feed, list | tuple):
+            raise InvalidArgument(f"The input {wanted.name!r} is a sequence, so it needs a list of arrays.")
+        item = dataclasses.replace(wanted, shape=None)
+        return [_check_feed(item, kind.removeprefix("seq("), each) for each in feed]
+    if kind == "unknown":
+        return feed
+    tensor = feed if type(feed) is np.ndarray or hasattr(feed, "provider") else _as_array(wanted, feed)
+    if tensor.dtype != wanted.dtype:
+        tensor = _same_type_spelt_otherwise(wanted, tensor)
+    shape = wanted.shape
+    if shape is not None and (
+        len(shape) != len(tensor.shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, tensor.shape))
+    ):
+        what = "rank" if len(shape) != len(tensor.shape) else "shape"
+        raise InvalidArgument(
+            f"The input {wanted.name!r} has the wrong {what}: it is {list(tensor.shape)}, and must be {shape}."
+        )
+    return tensor
+
+
+def _as_array(wanted: NodeArg, feed: Any) -> np.ndarray:
+    """Python numbers and lists have no type of their own, so they take the input's, if no value is lost."""
+    try:
+        array = np.asarray(feed)
+        if hasattr(feed, "dtype") or wanted.dtype is None or wanted.dtype.kind == "O":
+            return array
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"it is {type(feed).__name__}, and holds something other than numbers")
+        with np.errstate(all="ignore"):
+            converted = array.astype(wanted.dtype)
+        if wanted.dtype.kind in "biu" and not np.array_equal(converted, array):
+            raise ValueError("some of its numbers do not fit that type")
+        return converted
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgument(f"The input {wanted.name!r} must be a {wanted.type}: {error}") from error
+
+
+def _same_type_spelt_otherwise(wanted: NodeArg, tensor: Any) -> np.ndarray:
+    is_text = wanted.dtype == object and tensor.dtype.kind in "UST"
+    if is_text or (not tensor.dtype.isnative and tensor.dtype.newbyteorder() == wanted.dtype):
+        return (tensor.astype(str) if tensor.dtype.kind == "S" else tensor).astype(wanted.dtype)
+    raise InvalidArgument(
+        f"The input {wanted.name!r} has the wrong type: it is {tensor.dtype}, and must be {wanted.dtype} "
+        f"({wanted.type}). Convert it with .astype({str(wanted.dtype)!r})."
+    )

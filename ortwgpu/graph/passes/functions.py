@@ -1,0 +1,77 @@
+"""Many ONNX operators are defined as a function of simpler ones. Where there is no kernel, that body runs."""
+
+from __future__ import annotations
+
+import onnx
+import onnx.inliner
+import onnx_ir as ir
+
+from ortwgpu.ir.annotations import INLINED_FROM
+from ortwgpu.ir.nodes import (
+    UniqueNames,
+    add_sources,
+    all_graphs,
+    all_nodes,
+    is_constant,
+    name_of,
+    own_values,
+    present,
+    remove,
+    replace_value,
+)
+from ortwgpu.ir.schemas import OLDEST_OPSET, find_schema, opset_of
+
+
+def function_body(node: ir.Node, opsets: dict[str, int]) -> ir.Model | None:
+    """A model of this node's body, with the node's input and output names. None when ONNX defines none."""
+    schema = find_schema(node.op_type, node.domain, opset_of(node))
+    if schema is None or not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+        return None
+    inputs = list(dict.fromkeys(present(node.inputs)))
+    if any(value.type is None for value in inputs):
+        return None
+    graph = onnx.helper.make_graph(
+        [ir.serde.serialize_node(node)],
+        "body",
+        [ir.serde.serialize_value(value) for value in inputs],
+        [ir.serde.serialize_value(value) for value in present(node.outputs)],
+    )
+    imports = [onnx.helper.make_opsetid(*each) for each in {"": OLDEST_OPSET, **opsets}.items()]
+    try:
+        call = onnx.helper.make_model(graph, opset_imports=imports)
+        inlined = onnx.inliner.inline_selected_functions(
+            call, [(node.domain, node.op_type)], inline_schema_functions=True
+        )
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return None  # the body does not cover this use, so the node is refused like any other without a kernel
+    body = ir.serde.deserialize_model(inlined)
+    if any((inner.domain, inner.op_type) == (node.domain, node.op_type) for inner in body.graph):
+        return None
+    for outer, inner_value in zip(inputs, list(body.graph.inputs)):
+        if is_constant(outer):
+            body.graph.inputs.remove(inner_value)
+            inner_value.const_value = outer.const_value
+            body.graph.register_initializer(inner_value)
+    return body
+
+
+def splice(graph: ir.Graph, node: ir.Node, body: ir.Model, names: UniqueNames) -> None:
+    """Put the body's nodes in the place of `node`."""
+    outer = {value.name: value for value in present(node.inputs)}
+    for value in [*body.graph.inputs, *body.graph.initializers.values()]:
+        value.replace_all_uses_with(outer[value.name])
+    results = list(body.graph.outputs)
+    body.graph.outputs.clear()
+    for value in (value for each in all_graphs(body.graph) for value in own_values(each)):
+        if value not in results and value.name not in outer:
+            value.name = names(f"{node.name}/{name_of(value)}")
+    for inner in all_nodes(body.graph):
+        inner.name = names(f"{node.name}/{inner.op_type}")
+        INLINED_FROM[inner] = INLINED_FROM.get(node) or node.op_type
+        add_sources(inner, [node])
+    nodes = list(body.graph)
+    body.graph.remove(nodes)
+    graph.insert_after(node, nodes)
+    for old, new in zip(present(node.outputs), results):
+        replace_value(old, new)
+    remove(graph, node)

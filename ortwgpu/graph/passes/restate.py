@@ -1,0 +1,52 @@
+"""Restates shape arithmetic in terms of the graph inputs' dimensions.
+
+Exporters ask intermediate values for their shapes, which ties those values down and blocks fusion. Where
+inference knows the answer, such as (batch, tokens, 12, 32), it is built once from the inputs instead.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from ortwgpu.graph.shapes.contents import Content
+from ortwgpu.graph.shapes.inference import Inference
+from ortwgpu.ir.nodes import UniqueNames, add_constant
+
+
+class Restater:
+    def __init__(self, graph: ir.Graph, inference: Inference, names: UniqueNames) -> None:
+        self._graph, self._inference, self._names = graph, inference, names
+        self._built: dict[tuple[Content, bool], ir.Value] = {}
+
+    def can_build(self, content: Content) -> bool:
+        factors = self._inference.dims.factors
+        return all(size is not None and set(factors(size)[1]) <= self._inference.origins.keys() for size in content)
+
+    def build(self, content: Content, is_scalar: bool, before: ir.Node) -> ir.Value:
+        """A value with this content, made by nodes that come before the given one."""
+        if (content, is_scalar) not in self._built:
+            self._built[content, is_scalar] = self._make(content, is_scalar, before)
+        return self._built[content, is_scalar]
+
+    def _make(self, content: Content, is_scalar: bool, before: ir.Node) -> ir.Value:
+        label = ", ".join(map(str, content))
+        if all(isinstance(size, int) for size in content):
+            return add_constant(self._graph, self._names(f"[{label}]"), np.array(content, np.int64))
+        if is_scalar:
+            node = ir.node("Squeeze", [self.build(content, False, before)])
+        elif len(content) > 1:
+            node = ir.node("Concat", [self.build((size,), False, before) for size in content], {"axis": 0})
+        elif content[0] in self._inference.origins:
+            source, axis = self._inference.origins[str(content[0])]
+            node = ir.node("Shape", [source], {"start": axis, "end": axis + 1})
+        else:
+            number, (symbol, *others) = self._inference.dims.factors(str(content[0]))
+            rest = self._inference.dims.product([number, *others])
+            node = ir.node("Mul", [self.build((size,), False, before) for size in (symbol, rest)])
+        node.name = self._names(f"{node.op_type}({label})")
+        node.outputs[0].name = self._names(label if is_scalar else f"[{label}]")
+        node.version = before.version
+        self._graph.insert_before(before, node)
+        self._inference.infer(node)
+        return node.outputs[0]

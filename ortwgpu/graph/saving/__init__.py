@@ -1,0 +1,1 @@
+"""Graphs written back as standard ONNX."""

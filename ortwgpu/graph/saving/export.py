@@ -1,0 +1,92 @@
+"""Writes graphs, and single nodes, back as standard ONNX that any runtime can load."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import onnx
+import onnx_ir as ir
+
+from ortwgpu.graph.passes.fuse import FUSED_DOMAIN
+from ortwgpu.ir.annotations import BODY_INPUTS
+from ortwgpu.ir.nodes import (
+    UniqueNames,
+    body_of,
+    implicit_inputs,
+    is_constant,
+    name_of,
+    present,
+    subgraphs,
+)
+
+
+def export_model(model: ir.Model) -> onnx.ModelProto:
+    """Fused and channels-last nodes become calls of functions that hold their bodies. Requires no copy nodes."""
+    proto = ir.serde.serialize_model(model)
+    proto.ir_version = max(proto.ir_version, 8)
+    imports = list(proto.opset_import)
+    names = UniqueNames()
+    for node, call in _pairs(model.graph, proto.graph):
+        if body_of(node) is not None:
+            inputs = [f"input_{index}" for index in range(len(node.inputs))]
+            outputs = [f"output_{index}" for index in range(len(node.outputs))]
+            body = list(_standard_nodes(node, inputs, outputs, UniqueNames([*inputs, *outputs])))
+            call.domain, call.op_type = FUSED_DOMAIN, names(f"Fused{node.op_type.removeprefix('Fused')}")
+            del call.attribute[:]
+            proto.functions.append(
+                onnx.helper.make_function(FUSED_DOMAIN, call.op_type, inputs, outputs, body, imports)
+            )
+    if proto.functions and FUSED_DOMAIN not in model.opset_imports:
+        proto.opset_import.add(domain=FUSED_DOMAIN, version=1)
+    return proto
+
+
+def export_node(node: ir.Node, opsets: Mapping[str, int]) -> onnx.ModelProto:
+    """A model of one running node, or of its body. Constants are initializers; the other values keep their names."""
+    inner = [value for graph in subgraphs(node) for each in graph.all_nodes() for value in present(each.inputs)]
+    outer_constants = [value for value in inner if is_constant(value) and value.graph is node.graph]
+    read = list(dict.fromkeys([*present(node.inputs), *implicit_inputs(node), *outer_constants]))
+    inputs, outputs = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
+    initializers = []
+    for value in filter(is_constant, read):
+        assert value.const_value is not None
+        initializers.append(ir.serde.serialize_tensor(value.const_value))
+        initializers[-1].name = name_of(value)
+    graph = onnx.helper.make_graph(
+        list(_standard_nodes(node, inputs, outputs, UniqueNames([*inputs, *outputs]))),
+        name_of(node),
+        [ir.serde.serialize_value(value) for value in read if not is_constant(value)],
+        [ir.serde.serialize_value(value) for value in present(node.outputs)],
+        initializers,
+    )
+    imports = [onnx.helper.make_opsetid(*each) for each in opsets.items() if each[0] != FUSED_DOMAIN]
+    version = max(onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True), 8)
+    return onnx.helper.make_model(graph, opset_imports=imports, ir_version=version)
+
+
+def _pairs(graph: ir.Graph, proto: onnx.GraphProto) -> Iterator[tuple[ir.Node, onnx.NodeProto]]:
+    del proto.value_info[:]  # they use our names for dimensions
+    for node, node_proto in zip(graph, proto.node):
+        inner = [attribute.g for attribute in node_proto.attribute if attribute.HasField("g")]
+        for subgraph, subgraph_proto in zip(subgraphs(node), inner):
+            yield from _pairs(subgraph, subgraph_proto)
+        yield node, node_proto
+
+
+def _standard_nodes(
+    node: ir.Node, inputs: list[str], outputs: list[str], names: UniqueNames
+) -> Iterator[onnx.NodeProto]:
+    """The node with its bodies opened at every depth, reading and writing these names."""
+    body = body_of(node)
+    if body is None:
+        proto = ir.serde.serialize_node(node)
+        proto.input[:], proto.output[:] = inputs, outputs
+        yield proto
+        return
+    given = [name for name, value in zip(inputs, node.inputs) if value is not None]
+    renamed: dict[ir.Value | None, str] = dict(zip(BODY_INPUTS.get(node) or body.inputs, given))
+    renamed.update(zip(body.outputs, outputs))
+    for inner in body:
+        renamed |= {value: names(name_of(value)) for value in present(inner.outputs) if value not in renamed}
+        reads, writes = ([renamed.get(value, "") for value in side] for side in (inner.inputs, inner.outputs))
+        yield from _standard_nodes(inner, reads, writes, names)

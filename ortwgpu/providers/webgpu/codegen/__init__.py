@@ -1,0 +1,1 @@
+"""From templates to WGSL text and its key."""

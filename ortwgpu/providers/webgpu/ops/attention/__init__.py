@@ -1,0 +1,1 @@
+"""Attention, in each of the forms that models spell it."""

@@ -1,0 +1,1 @@
+"""Operators that compute each element by itself. Each is one WGSL expression, so they fuse."""

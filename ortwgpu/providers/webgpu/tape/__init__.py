@@ -1,0 +1,1 @@
+"""From kernels' plans to the tapes that a device runs."""

@@ -1,0 +1,101 @@
+"""The cheap checks that always run, because wgpu would abort or silently go wrong without them."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from ortwgpu.errors import EPFail
+from ortwgpu.providers.webgpu.kernel.context import Target
+from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
+
+MOST_GROUPS_A_SIDE = 65535
+
+
+def writable_slots(dispatch: Dispatch) -> tuple[bool, ...]:
+    """For each storage binding of the dispatch, whether the shader may write it."""
+    bound = (accessor for accessor, storage in zip(dispatch.accessors, dispatch.storages) if storage is not None)
+    slots = [accessor.access != "read" for accessor in bound for _ in range(accessor.segments)]
+    return (*slots, *[True] * (dispatch.fault is not None))
+
+
+def grid_for(groups: int) -> tuple[int, int, int]:
+    rows = math.ceil(groups / MOST_GROUPS_A_SIDE)
+    if not 0 < rows <= MOST_GROUPS_A_SIDE:
+        raise EPFail(f"A dispatch cannot have {groups:,} workgroups.")
+    return math.ceil(groups / rows), rows, 1
+
+
+def check_program(dispatch: Dispatch, source: str, slots: int, target: Target) -> None:
+    limits = target.adapter.limits
+    if slots > target.binding_slots:
+        raise EPFail(
+            f"The program {dispatch.name!r} needs {slots} storage bindings of at most {target.segment_bytes:,} bytes, "
+            f"and maxStorageBuffersPerShaderStage is {target.binding_slots}. Raise the limits, use smaller inputs, "
+            "or force the node to the CPU."
+        )
+    most = min(limits["maxComputeInvocationsPerWorkgroup"], limits["maxComputeWorkgroupSizeX"])
+    if not 0 < dispatch.workgroup_size <= most:
+        raise EPFail(
+            f"The program {dispatch.name!r} has {dispatch.workgroup_size} threads in a workgroup; the limit is {most}."
+        )
+    if (used := workgroup_bytes(source)) > target.workgroup_bytes:
+        raise EPFail(
+            f"The program {dispatch.name!r} uses {used:,} bytes of workgroup memory; "
+            f"the limit is {target.workgroup_bytes:,}."
+        )
+    if target.deterministic and any(a.access == "atomic" and a.dtype.startswith("float") for a in dispatch.accessors):
+        raise EPFail(
+            f"The program {dispatch.name!r} combines floats in the order of arrival, "
+            "which use_deterministic_compute bars."
+        )
+
+
+def workgroup_bytes(source: str) -> int:
+    """The workgroup memory that a shader declares, as far as sizes are written as numbers."""
+    aliases = dict(re.findall(r"\balias (\w+) = ([^;]+);", source))
+
+    def size(text: str) -> int:
+        text = text.strip()
+        if array := re.fullmatch(r"array<(.+),\s*(\d+)[ui]?\s*>", text):
+            return size(array[1]) * int(array[2])
+        if vector := re.fullmatch(r"vec(\d)(?:<(.+)>|\w)", text):
+            return size(vector[2] or "f32") * (2 if vector[1] == "2" else 4)
+        return size(aliases[text]) if text in aliases else {"f16": 2, "i64": 8, "u64": 8}.get(text, 4)
+
+    return sum(map(size, re.findall(r"var<workgroup>\s*\w+\s*:([^;]+);", source)))
+
+
+def check_aliasing(dispatch: Dispatch) -> None:
+    """Each storage is bound whole, so a written one may appear once only. wgpu accepts two writable ranges silently."""
+    for accessor, storage in zip(dispatch.accessors, dispatch.storages):
+        if storage is None or accessor.access == "read":
+            continue
+        if dispatch.storages.count(storage) > 1:
+            names = " and ".join(
+                other.name for other, each in zip(dispatch.accessors, dispatch.storages) if each is storage
+            )
+            raise EPFail(
+                f"In program {dispatch.name!r}, the bindings {names} overlap, and {accessor.name} is writable."
+            )
+        if storage.load is not None or storage.is_packed:
+            raise EPFail(f"The program {dispatch.name!r} writes to {accessor.name}, which is an input or a constant.")
+
+
+def pack_uniforms(packer: struct.Struct, dispatch: Dispatch) -> bytes:
+    values: Sequence[Any] = list(dispatch.uniforms.values())
+    try:
+        return packer.pack(*values)
+    except (struct.error, OverflowError):
+        for (name, value), code in zip(dispatch.uniforms.items(), packer.format):
+            fits = abs(value) < 2**128 or not math.isfinite(value) if code == "f" else -(2**31) <= value < 2**32
+            if not fits:
+                raise EPFail(
+                    f"The uniform {name} of program {dispatch.name!r} is {value}, which does not fit 32 bits."
+                ) from None
+        return packer.pack(
+            *(value if code == "f" else int(value) % 2**32 for value, code in zip(values, packer.format))
+        )
