@@ -34,6 +34,8 @@ def infer_contrib(node: ir.Node) -> list[Answer]:
         return [(same, dims and [*dims[:2], None]), *[(same, [None] * 4 if node.op_type != "Attention" else None)] * 3]
     if node.op_type == "MatMulNBits":
         return [(same, dims and [*dims[:-1], node.attributes.get_int("N")])]
+    if node.op_type == "GatherBlockQuantized" and node.inputs[2] is not None:
+        return [(node.inputs[2].type, _gathered_shape(node))]
     if node.op_type in ("FusedConv", "FusedGemm"):
         return [(same, dims and [None] * len(dims))]
     if node.op_type == "FusedMatMul":
@@ -55,3 +57,14 @@ def _product_shape(node: ir.Node) -> list[Dim] | None:
         return [None] * max(len(a), len(b))
     batch = a[:-2] if len(b) == 2 or a[:-2] == b[:-2] else [None] * (max(len(a), len(b)) - 2)
     return [*batch, a[-1 if flags["transA"] else -2], b[-2 if flags["transB"] else -1]]
+
+
+def _gathered_shape(node: ir.Node) -> list[Dim] | None:
+    data, indices = node.inputs[0], dims_of(node.inputs[1])
+    table = list(dims_of(data) or ())
+    if data is None or not table or indices is None:
+        return None
+    if data.dtype == ir.DataType.UINT8:
+        table[-1] = table[-1] * 8 // (node.attributes.get_int("bits", 4) or 8) if isinstance(table[-1], int) else None
+    axis = range(len(table))[node.attributes.get_int("gather_axis", 0)]
+    return [*table[:axis], *indices, *table[axis + 1 :]]

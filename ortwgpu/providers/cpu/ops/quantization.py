@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortwgpu.providers.blocks import BlockTable, unsupported_table
 from ortwgpu.providers.cpu.arrays import (
     NUMPY_TYPES,
     Array,
@@ -205,3 +206,26 @@ def matmul_n_bits(
     if bias is not None:
         result += widen(bias)
     return result.astype(a.dtype, copy=False)
+
+
+@kernel("GatherBlockQuantized", domain=MICROSOFT, refuse=unsupported_table)
+def gather_block_quantized(
+    data: Array, indices: Array, scales: Array, zero_points: Array | None = None, **layout: int
+) -> Array:
+    """Only what is picked is unpacked, so that a large table stays small."""
+    table = BlockTable.of(data, scales, zero_points, **layout)
+    places = [np.arange(size) for size in table.shape]
+    places[table.gather_axis] = places[table.gather_axis][indices.ravel()]
+    blocks = [each // table.block_size if axis == table.quantize_axis else each for axis, each in enumerate(places)]
+
+    def numbers(packed: Array, at: list[Array]) -> Array:
+        elements, bits = packed[np.ix_(*at[:-1], at[-1] // table.per_element)], 8 // table.per_element
+        if bits < 8:
+            elements = (elements >> (at[-1] % table.per_element * bits).astype(np.uint8)) & (2**bits - 1)
+        return elements.astype(np.float32)
+
+    centred = numbers(data, places) - (
+        table.default_zero_point if zero_points is None else numbers(zero_points, blocks)
+    )
+    shape = (*table.shape[: table.gather_axis], *indices.shape, *table.shape[table.gather_axis + 1 :])
+    return (centred * widen(scales[np.ix_(*blocks)])).astype(scales.dtype).reshape(shape)
