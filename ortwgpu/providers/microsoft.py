@@ -40,5 +40,5 @@ def unsupported_packing(node: ir.Node) -> str | None:
 
 refuse_group_query = without(
     ["k_quant_type", "v_quant_type", "qk_output", "sliding_window_cache"],
-    {12: "k_scale", 13: "v_scale", 14: "q_norm_weight", 15: "k_norm_weight", 16: "query_seqlens"},
+    {12: "k_scale", 13: "v_scale", 16: "query_seqlens"},
 )

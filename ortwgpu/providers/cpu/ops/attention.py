@@ -211,6 +211,12 @@ def multi_head_attention(
     return (result, key, value, None)[:output_count]
 
 
+def _normalize_heads(x: Array, weight: Array | None, epsilon: float) -> Array:
+    if weight is None or weight.shape != x.shape[-1:]:
+        raise ValueError(f"give both `q_norm_weight` and `k_norm_weight`, each with {x.shape[-1]} elements")
+    return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + epsilon) * weight
+
+
 def _extend_cache(past: Array | None, new: Array, past_lengths: Array, total_length: int) -> Array:
     """Each sequence's new keys or values go after its own past, which may be shorter than the buffer."""
     batch, heads, tokens, size = new.shape
@@ -249,6 +255,10 @@ def group_query_attention(
     position_ids: Array | None = None,
     attention_bias: Array | None = None,
     head_sink: Array | None = None,
+    _k_scale: None = None,
+    _v_scale: None = None,
+    q_norm_weight: Array | None = None,
+    k_norm_weight: Array | None = None,
     *_refused: None,
     output_count: int,
     num_heads: int,
@@ -260,6 +270,9 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
     qk_output: int = 0,
@@ -276,6 +289,9 @@ def group_query_attention(
     # A first prompt has no past; its shorter sequences are padded on the right.
     past_lengths = np.zeros_like(lengths) if tokens == total_length else lengths - tokens
     positions = past_lengths[:, None] + np.arange(tokens)
+    if q_norm_weight is not None or k_norm_weight is not None:
+        query = _normalize_heads(query, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
+        key = _normalize_heads(key, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
     if do_rotary:
         if cos is None or sin is None:
             raise ValueError("`do_rotary` needs the inputs `cos_cache` and `sin_cache`")
@@ -284,7 +300,10 @@ def group_query_attention(
         elif tokens == total_length:
             position_ids = position_ids.flat[0] + positions
         angles = _angles_at(position_ids, cos, sin)
-        query, key = _rotate(query, *angles, rotary_interleaved), _rotate(key, *angles, rotary_interleaved)
+        query = _rotate(query, *angles, rotary_interleaved)
+        key = _rotate(key, *angles, rotary_interleaved) if key.shape[2] else key
+    if not key.shape[2]:  # The layer shares another's cache, which holds these tokens already.
+        past_lengths = lengths
     present_key = _extend_cache(past_key, key, past_lengths, total_length)
     present_value = _extend_cache(past_value, value, past_lengths, total_length)
 

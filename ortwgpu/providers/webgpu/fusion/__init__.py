@@ -10,13 +10,24 @@ import onnx_ir as ir
 from ortwgpu.providers import Compatibility, Fusion
 from ortwgpu.providers.webgpu.fusion.attention import attention
 from ortwgpu.providers.webgpu.fusion.chains import elementwise_chain
+from ortwgpu.providers.webgpu.fusion.decoder import normalized_projection, projection
+from ortwgpu.providers.webgpu.fusion.lengths import length_on_device
 from ortwgpu.providers.webgpu.fusion.matching import Matcher
 from ortwgpu.providers.webgpu.fusion.norms import normalization
 from ortwgpu.providers.webgpu.fusion.products import merged_products, product_with_epilogue
 from ortwgpu.providers.webgpu.kernel.context import Target
 
 COMPILER_VERSION = 1
-_PATTERNS = (normalization, attention, merged_products, product_with_epilogue, elementwise_chain)
+_PATTERNS = (
+    normalization,
+    attention,
+    length_on_device,
+    normalized_projection,
+    projection,
+    merged_products,
+    product_with_epilogue,
+    elementwise_chain,
+)
 """Most specific first, so that a general pattern does not take nodes from the middle of a specific one."""
 
 

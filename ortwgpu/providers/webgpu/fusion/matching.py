@@ -62,36 +62,36 @@ class Matcher:
         sizes = [size_of(value) or 1 for value in values if not (is_constant(value) and size_of(value) == 1)]
         return sum(math.ceil(4 * size / self.target.segment_bytes) for size in sizes)
 
-    def region_after(self, root: ir.Value, slots: int) -> list[ir.Node]:
-        """The most elementwise nodes downstream of `root` such that nothing but the last one's result is needed
-        elsewhere, `root` included, and that their other operands take at most `slots` bindings."""
+    def region_after(self, root: ir.Value, slots: int, *more_roots: ir.Value) -> list[ir.Node]:
+        """The most elementwise nodes downstream of the roots such that nothing but the last one's result is needed
+        elsewhere, the roots included, and that their other operands take at most `slots` bindings."""
         region: list[ir.Node] = []
         waiting: list[tuple[int, int, ir.Node]] = []
-        seen, value, complete = set[ir.Node](), root, 0
-        while not value.is_graph_output() and len(region) < MOST_NODES:
-            for reader in readers_of(value):
+        seen, values, complete = set[ir.Node](), [root, *more_roots], 0
+        while not any(value.is_graph_output() for value in values) and len(region) < MOST_NODES:
+            for reader in (reader for value in values for reader in readers_of(value)):
                 if reader not in seen:
                     seen.add(reader)
                     heapq.heappush(waiting, (self.position.get(reader, -1), len(seen), reader))
             if not waiting or not self.is_elementwise(node := heapq.heappop(waiting)[2]):
                 break
             region.append(node)
-            if self.slots(outside_operands(region, root)) > slots:
+            if self.slots(outside_operands(region, root, *more_roots)) > slots:
                 break
             if not waiting:
                 complete = len(region)
-            value = node.outputs[0]
+            values = [node.outputs[0]]
         return region[:complete]
 
 
-def outside_operands(nodes: Sequence[ir.Node], given: ir.Value | None = None) -> list[ir.Value]:
-    inside = {given, *(node.outputs[0] for node in nodes)}
+def outside_operands(nodes: Sequence[ir.Node], *given: ir.Value | None) -> list[ir.Value]:
+    inside = {*given, *(node.outputs[0] for node in nodes)}
     return list(dict.fromkeys(value for node in nodes for value in present(node.inputs) if value not in inside))
 
 
-def formula_of(nodes: Sequence[ir.Node], given: ir.Value | None = None) -> tuple[Formula, list[ir.Value]]:
-    """The formula of sorted elementwise nodes, and its operands. A `given` value comes before them, as `a0`."""
-    builder, operands = FormulaBuilder(), outside_operands(nodes, given)
+def formula_of(nodes: Sequence[ir.Node], *given: ir.Value) -> tuple[Formula, list[ir.Value]]:
+    """The formula of sorted elementwise nodes, and its operands. The `given` values come before them, from `a0` on."""
+    builder, operands = FormulaBuilder(), outside_operands(nodes, *given)
     specialized = {
         value
         for node in nodes
@@ -99,7 +99,7 @@ def formula_of(nodes: Sequence[ir.Node], given: ir.Value | None = None) -> tuple
         if (node.op_type, index) in SPECIALIZED_INPUTS
     }
     terms: dict[ir.Value | None, Term] = {}
-    for value in [*([given] if given else []), *operands]:
+    for value in [*given, *operands]:
         assert value.dtype is not None, "WebGPU claims only nodes whose types are known"
         terms[value] = builder.operand(value.dtype.numpy(), scalar_of(value) if value in specialized else None)
     for node in nodes:

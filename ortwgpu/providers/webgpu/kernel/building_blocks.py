@@ -33,3 +33,8 @@ def check_range(k: KernelContext, x: Tensor, lowest: int, highest: int, fault: s
         fault=fault,
         reason="checks lengths on the device, so that the host need not wait for them",
     )
+
+
+def bindings_of(k: KernelContext, *tensors: Tensor | None) -> int:
+    """How many of a shader's `binding_slots` these take, at most."""
+    return sum(-(-each.storage.nbytes // k.target.segment_bytes) for each in tensors if each)

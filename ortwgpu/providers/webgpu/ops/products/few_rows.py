@@ -1,0 +1,115 @@
+"""The product of a few rows with a matrix of weights, which is most of a decoding step.
+
+Each weight is used once, and a small product takes no longer than its dispatch takes to start. So one shader also does
+what comes before the product (a residual sum and an RMS norm) and after it (a bias, a gate and an activation).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ortwgpu.providers.webgpu.kernel.building_blocks import bindings_of
+from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext, Target
+from ortwgpu.providers.webgpu.kernel.dispatch import Bind
+from ortwgpu.providers.webgpu.kernel.formula import Formula, operands
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor, broadcast_shapes
+from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights
+
+FEW_ROWS = 8
+"""Up to here, reading the weights again for each row beats a tiled product."""
+_LARGE = 4_000_000
+"""With this many weights there are threads to spare, and each takes longer pieces."""
+
+
+class Norm(NamedTuple):
+    """The rows, plus `skip`, are scaled to unit root mean square and multiplied by `gamma`."""
+
+    gamma: Tensor
+    epsilon: float
+    skip: Tensor | None = None
+    total: Tensor | None = None
+    """Takes the rows plus `skip`."""
+
+
+class Ending(NamedTuple):
+    """The product's columns are `sets` equal blocks, such as a gate and what it gates: the formula's first operands."""
+
+    formula: Formula
+    sets: int
+    operands: Sequence[Tensor]
+
+
+def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple[int, int, int]:
+    """The vec4s of a row in one piece, the threads in a team, and the teams in a workgroup."""
+    depth, columns = weights.shape
+    is_large = depth * columns >= _LARGE
+    if isinstance(weights, Tensor):
+        quads, teams = 2 if depth % 8 == 0 else 1, 8 if is_large else 4
+    else:
+        quads, teams = 8 // weights.packing.bits, 4 if is_large else 1
+        if (is_large or target.is_software) and weights.packing.block_words % 4 == 0 and depth % (16 * quads) == 0:
+            quads *= 4
+    if target.is_software:
+        return quads, 1, 8
+    pieces = math.ceil(depth / (4 * quads))
+    turns = math.ceil(pieces / ((128 if is_large else 256) // teams))
+    return quads, max(math.ceil(pieces / turns), 4), teams
+
+
+def multiply_few_rows(
+    k: KernelContext,
+    x: Tensor,
+    weights: Tensor | PackedWeights,
+    bias: Tensor | None = None,
+    norm: Norm | None = None,
+    ending: Ending | None = None,
+) -> Tensor | None:
+    """In one dispatch, or None if the shapes or the device's limits do not allow that."""
+    sets, others = (ending.sets, ending.operands) if ending else (1, ())
+    rows, depth, columns = math.prod(x.shape[:-1]), weights.shape[0], weights.shape[1] // sets
+    shape = (*x.shape[:-1], columns)
+    if not (0 < rows <= FEW_ROWS and 0 < depth <= 2 * MOST_ITERATIONS and columns):
+        return None
+    quads, lanes, teams = _layout(k.target, weights, sets)
+    if depth % (4 * quads) or broadcast_shapes(shape, *(each.shape for each in others)) != shape:
+        return None
+    constants: dict[str, Any] = {"quads": quads, "lanes": lanes, "sets": sets, "operands": len(others)}
+    uniforms: dict[str, Any] = {"rows": rows, "columns": columns, "pieces": depth // (4 * quads)}
+    reads = {"x": Bind(x, 4)} | operands(others, shape, 1, first=sets)
+    if isinstance(weights, PackedWeights):
+        reads |= weights.bindings(quads * weights.packing.bits // 8)
+        constants |= weights.constants
+        uniforms["blocks"] = weights.packing.blocks
+    elif columns % 4 == 0:
+        reads["matrix"] = Bind(weights, 4)
+    else:
+        return None
+    result = k.empty(shape, ending.formula.dtype if ending else x.dtype)
+    writes = {"y": Bind(result)}
+    if bias:
+        reads["bias"] = Bind(bias.broadcast_to(weights.shape[1:]))
+    if norm:
+        reads["gamma"], uniforms["epsilon"] = Bind(norm.gamma.broadcast_to((depth,)), 4), norm.epsilon
+        if norm.skip:
+            reads["skip"] = Bind(norm.skip.broadcast_to(x.shape), 4)
+        if norm.total:
+            writes["total"] = Bind(norm.total, 4)
+    bound = (each.tensor for each in (reads | writes).values() if each.tensor.size > 1 or not each.tensor.is_constant)
+    if bindings_of(k, *bound) > k.target.binding_slots:
+        return None
+    k.dispatch(
+        "few_rows.wgsl",
+        reads=reads,
+        writes=writes,
+        groups=rows * math.ceil(columns / (4 * teams)),
+        workgroup_size=lanes * teams,
+        uniforms=uniforms,
+        constants=constants | {"formula": ending.formula.scalar_function() if ending else ""},
+        flops=2 * x.size * weights.shape[1],
+        trusted=True,
+        reason="there are few rows, so each reads the weights as they are stored"
+        + f"; {lanes} threads share each result" * (lanes > 1),
+    )
+    return result

@@ -1,0 +1,102 @@
+"""MatMulNBits' weights as shaders read them: a few bits each, with a scale for every block of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ortwgpu.providers.webgpu.kernel.context import KernelContext
+from ortwgpu.providers.webgpu.kernel.dispatch import Bind
+from ortwgpu.providers.webgpu.kernel.formula import calculate
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor, derived
+from ortwgpu.providers.webgpu.kernel.types import UINT32
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """The attributes that matrices must share in order to stand side by side."""
+
+    depth: int
+    block_size: int
+    bits: int
+    accuracy_level: int
+
+    @property
+    def blocks(self) -> int:
+        return math.ceil(self.depth / self.block_size)
+
+    @property
+    def block_words(self) -> int:
+        return self.block_size * self.bits // 32
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedWeights:
+    """A matrix of K rows and N columns, for templates that include `nbits.wgsl`. Its tensors have a row a column."""
+
+    packing: Packing
+    words: Tensor
+    scales: Tensor
+    zero_points: Tensor | None
+
+    @classmethod
+    def of(
+        cls, k: KernelContext, packing: Packing, widths: Sequence[int], matrices: Sequence[Sequence[Tensor | None]]
+    ) -> PackedWeights:
+        """Each matrix is a node's bytes, scales and zero points. Several must be constants, and go side by side."""
+        weights, scales, zero_points = zip(*matrices)
+
+        def rows(tensors: Sequence[Any], length: int) -> list[Tensor]:
+            return [k.reshape(each, (width, length)) for each, width in zip(tensors, widths)]
+
+        zeros = None
+        if zero_points[0] is not None:
+            are_packed = zero_points[0].dtype == np.uint8
+            length = math.ceil(packing.blocks * packing.bits / 8) if are_packed else packing.blocks
+            zeros = _stacked(rows(zero_points, length))
+        words = _as_words(k, rows(weights, 4 * packing.blocks * packing.block_words))
+        return cls(packing, words, _stacked(rows(scales, packing.blocks)), zeros)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.packing.depth, self.words.shape[0]
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"bits": self.packing.bits, "block_words": self.packing.block_words}
+
+    def bindings(self, width: int = 1) -> dict[str, Bind]:
+        """With a `width` of 4, `get_words` gives four words at a time."""
+        zeros = {"zero_points": Bind(self.zero_points)} if self.zero_points else {}
+        return {"words": Bind(self.words, width), "scales": Bind(self.scales), **zeros}
+
+    def columns(self, start: int, count: int) -> PackedWeights:
+        words, scales = self.words.slice(0, start, count), self.scales.slice(0, start, count)
+        return PackedWeights(self.packing, words, scales, self.zero_points and self.zero_points.slice(0, start, count))
+
+
+def _stacked(parts: Sequence[Tensor]) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    return derived(_stack, (sum(each.shape[0] for each in parts), parts[0].shape[1]), parts[0].dtype, *parts)
+
+
+def _as_words(k: KernelContext, parts: Sequence[Tensor]) -> Tensor:
+    """The same bytes, four to a uint32."""
+    shape = sum(each.shape[0] for each in parts), parts[0].shape[1] // 4
+    if parts[0].is_constant:
+        return derived(_stack_words, shape, UINT32, *parts)
+    lanes = (parts[0].slice(1, lane, shape[1], 4) for lane in range(4))
+    return calculate(k, "a0 | (a1 << 8u) | (a2 << 16u) | (a3 << 24u)", *lanes, dtype=UINT32)
+
+
+def _stack(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts) if len(parts) > 1 else np.ascontiguousarray(parts[0])
+
+
+def _stack_words(*parts: np.ndarray) -> np.ndarray:
+    return _stack(*parts).view(UINT32)
