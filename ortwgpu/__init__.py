@@ -5,10 +5,21 @@ Names are imported when they are first used, so importing the package is quick a
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
+from ortwgpu import imports
+from ortwgpu.descriptions import ModelMetadata, OrtEpAssignedNode, OrtEpAssignedSubgraph
+from ortwgpu.ep_devices import (
+    OrtEpDevice,
+    OrtExecutionProviderDevicePolicy,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    get_ep_devices,
+    register_execution_provider_library,
+    unregister_execution_provider_library,
+)
 from ortwgpu.errors import OrtError, StatusCode
+from ortwgpu.logs import set_default_logger_severity
 from ortwgpu.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ortwgpu.version import __version__
 
@@ -26,11 +37,12 @@ if TYPE_CHECKING:
     from ortwgpu.graph.passes.copies import insert_copies
     from ortwgpu.providers import ExecutionProvider, KernelRegistry
     from ortwgpu.providers.cpu import CPUExecutionProvider
+    from ortwgpu.providers.cpu.seeded import set_seed
     from ortwgpu.providers.placement import assign
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
-    from ortwgpu.runtime.values import IOBinding, OrtValue
-    from ortwgpu.session import InferenceSession, ModelMetadata
+    from ortwgpu.runtime.values import IOBinding, OrtValue, copy_tensors
+    from ortwgpu.session import InferenceSession
 
 _HOMES = {
     "CPUExecutionProvider": "providers.cpu",
@@ -38,7 +50,6 @@ _HOMES = {
     "IOBinding": "runtime.values",
     "InferenceSession": "session",
     "KernelRegistry": "providers",
-    "ModelMetadata": "session",
     "NodeArg": "graph.loading.signature",
     "OrtValue": "runtime.values",
     "WebGpuExecutionProvider": "providers.webgpu",
@@ -46,6 +57,7 @@ _HOMES = {
     "check_fusions": "analysis.node_check",
     "compare": "analysis.compare",
     "compare_split_k": "analysis.split_k",
+    "copy_tensors": "runtime.values",
     "explore": "display.explorer",
     "explore_split_k": "display.experiments.split_k_widget",
     "get_all_providers": "providers.selection",
@@ -54,6 +66,7 @@ _HOMES = {
     "insert_copies": "graph.passes.copies",
     "read_ort_log": "analysis.ort_log",
     "review": "analysis.review",
+    "set_seed": "providers.cpu.seeded",
     "sweep_split_k": "analysis.split_k",
     "validate_shader_keys": "analysis.shader_keys",
 }
@@ -69,7 +82,13 @@ __all__ = [
     "KernelRegistry",
     "ModelMetadata",
     "NodeArg",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
+    "OrtEpDevice",
     "OrtError",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
@@ -80,46 +99,51 @@ __all__ = [
     "check_fusions",
     "compare",
     "compare_split_k",
+    "copy_tensors",
     "examples",
     "explore",
     "explore_split_k",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
     "get_version_string",
     "insert_copies",
     "read_ort_log",
+    "register_execution_provider_library",
     "review",
     "set_default_logger_severity",
+    "set_seed",
     "sweep_split_k",
+    "unregister_execution_provider_library",
     "validate_shader_keys",
 ]
-
-
-def set_default_logger_severity(level: int) -> None:
-    """Set the `ortwgpu` logger's level by ONNX Runtime's numbers: 0 is verbose, 4 is fatal."""
-    import logging
-
-    logging.getLogger("ortwgpu").setLevel(logging.DEBUG + 10 * level)
 
 
 def get_version_string() -> str:
     return __version__
 
 
+def get_build_info() -> str:
+    return f"ortwgpu {__version__}"
+
+
 def _nothing_to_do(*arguments: Any, **keywords: Any) -> None:
-    """ONNX Runtime scripts call this. There is no telemetry, no DLL to find, and one level of verbosity here."""
+    """ONNX Runtime scripts call this. There is no telemetry, DLL or thread pool here, and one level of verbosity."""
 
 
-disable_telemetry_events = preload_dlls = set_default_logger_verbosity = _nothing_to_do
+disable_telemetry_events = enable_telemetry_events = preload_dlls = _nothing_to_do
+set_default_logger_verbosity = set_global_thread_pool_sizes = _nothing_to_do
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("examples", "providers"):
-        return importlib.import_module(f"ortwgpu.{name}")
+    if name in ("backend", "capi", "examples", "providers"):
+        return imports.import_whole(f"ortwgpu.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'ortwgpu' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"ortwgpu.{_HOMES[name]}"), name)
+    globals()[name] = getattr(imports.import_whole(f"ortwgpu.{_HOMES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

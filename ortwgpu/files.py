@@ -1,4 +1,4 @@
-"""Writing files so that an interrupt or a full disk never leaves half of one."""
+"""Paths as users type them, and writing files so that an interrupt or a full disk never leaves half of one."""
 
 from __future__ import annotations
 
@@ -6,11 +6,18 @@ import os
 import uuid
 from pathlib import Path
 
-from ortwgpu.errors import Fail
+from ortwgpu.errors import Fail, InvalidArgument
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` as the home folder, since no shell has replaced it in a notebook."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise InvalidArgument(f"{path!r} is not a path.")
+    return Path(os.path.expanduser(os.fsdecode(path)))
 
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path:
-    target = Path(path)
+    target = user_path(path)
     draft = target.parent / f".ortwgpu-{uuid.uuid4().hex}.tmp"
     try:
         try:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import difflib
 import enum
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ortwgpu.ep_devices import CPU, WEBGPU, OrtEpDevice, OrtExecutionProviderDevicePolicy
 from ortwgpu.errors import InvalidArgument, did_you_mean
 
 
@@ -34,6 +36,7 @@ class ExecutionOrder(enum.IntEnum):
 
 DISABLE_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 FAIL_ON_SUBOPTIMAL = "session.fail_on_suboptimal_compiled_model"
+EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 CONFIG_KEYS = (DISABLE_CPU_FALLBACK, FAIL_ON_SUBOPTIMAL)
 
 
@@ -54,6 +57,13 @@ class _Strict:
             valid = self.__dataclass_fields__
             raise InvalidArgument(f"{type(self).__name__} has no option {name!r}. {did_you_mean(name, valid)}")
         super().__setattr__(name, value)
+
+
+class _Weights(dict[str, Any]):
+    """Copies of the options share these values, which may be gigabytes."""
+
+    def __deepcopy__(self, memo: Any) -> _Weights:
+        return _Weights(self)
 
 
 @dataclass
@@ -78,6 +88,10 @@ class SessionOptions(_Strict):
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
+    # Filled by the methods below.
+    providers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    initializers: dict[str, Any] = field(default_factory=_Weights)
+    external_files: dict[str, memoryview] = field(default_factory=_Weights)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "graph_optimization_level" and value not in list(GraphOptimizationLevel):
@@ -104,6 +118,53 @@ class SessionOptions(_Strict):
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         self.dimensions_by_denotation[denotation] = _dimension(denotation, size)
 
+    def add_provider(self, provider_name: str, provider_options: Mapping[str, Any]) -> None:
+        """For a session that is given no `providers`. The name may lack its "ExecutionProvider"."""
+        if not isinstance(provider_name, str) or not isinstance(provider_options, Mapping):
+            raise InvalidArgument("A provider is added by its name, with a dict of its options.")
+        short_names = {"cpu": CPU, "webgpu": WEBGPU}
+        name = short_names.get(provider_name.lower(), provider_name)
+        self.providers.append((name, dict(provider_options)))
+
+    def add_provider_for_devices(self, ep_devices: Sequence[OrtEpDevice], provider_options: Mapping[str, Any]) -> None:
+        """A provider works on one device, so it takes the first of these."""
+        devices = ep_devices if isinstance(ep_devices, Sequence) else []
+        if not all(isinstance(each, OrtEpDevice) for each in devices) or len({each.ep_name for each in devices}) != 1:
+            raise InvalidArgument(f"Give a list of one provider's devices from get_ep_devices(), not {ep_devices!r}.")
+        self.add_provider(devices[0].ep_name, provider_options)
+        self.providers[-1][1].update(devices[0].ep_options)
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        """There is no provider for an NPU, so a policy that does not ask for the GPU gets the CPU."""
+        policies = OrtExecutionProviderDevicePolicy
+        if policy not in list(policies):
+            raise InvalidArgument(f"{policy!r} is not an OrtExecutionProviderDevicePolicy.")
+        wants_gpu = policy in (policies.PREFER_GPU, policies.MAX_PERFORMANCE)
+        self.providers = [(WEBGPU, {}), (CPU, {})] if wants_gpu else [(CPU, {})]
+
+    def has_providers(self) -> bool:
+        return bool(self.providers)
+
+    def add_initializer(self, name: str, ortvalue: Any) -> None:
+        """A session takes this value in place of the model's initializer, whose type and shape it must have."""
+        if not isinstance(name, str) or not hasattr(ortvalue, "__array__"):
+            raise InvalidArgument(f"An initializer is a name and an OrtValue, not {name!r} and {ortvalue!r:.60}.")
+        self.initializers[name] = ortvalue
+
+    def add_external_initializers(self, names: Sequence[str], ortvalues: Sequence[Any]) -> None:
+        for name, ortvalue in _rows(names, ortvalues):
+            self.add_initializer(name, ortvalue)
+
+    def add_external_initializers_from_files_in_memory(
+        self, file_names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """The contents of external data files, by the names that the model has for them."""
+        for name, buffer, length in _rows(file_names, buffers, lengths):
+            try:
+                self.external_files[os.fspath(name)] = memoryview(buffer).cast("B")[:length]
+            except TypeError as error:
+                raise InvalidArgument(f"The file {name!r} needs a name, bytes and their length: {error}") from error
+
     def is_set(self, key: str) -> bool:
         return self.config_entries.get(key) == "1"
 
@@ -123,6 +184,12 @@ class RunOptions(_Strict):
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self.config_entries, key)
+
+
+def _rows(*columns: Sequence[Any]) -> list[tuple[Any, ...]]:
+    if not all(isinstance(column, list | tuple) and len(column) == len(columns[0]) for column in columns):
+        raise InvalidArgument(f"The arguments must be {len(columns)} lists of the same length.")
+    return list(zip(*columns))
 
 
 def _entry(entries: dict[str, str], key: str) -> str:

@@ -9,17 +9,19 @@ import contextlib
 import copy
 import dataclasses
 import gc
-import importlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ortwgpu.descriptions import ModelMetadata, OrtEpAssignedNode, OrtEpAssignedSubgraph
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.driver.device import warm_up
-from ortwgpu.errors import InvalidArgument, OrtError
+from ortwgpu.errors import InvalidArgument, OrtError, warn
+from ortwgpu.imports import finishing_imports, import_whole
+from ortwgpu.logs import logger
 from ortwgpu.options import RunOptions, SessionOptions
 from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, KernelChoice, Shader, Stages, Summary, Transfer
 
@@ -33,17 +35,6 @@ if TYPE_CHECKING:
     from ortwgpu.runtime.values import IOBinding, OrtValue
 
 Feeds = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
 
 
 class InferenceSession(Displayable):
@@ -68,13 +59,17 @@ class InferenceSession(Displayable):
         if not isinstance(sess_options, SessionOptions | None):
             raise InvalidArgument(f"sess_options must be ortwgpu.SessionOptions, not {type(sess_options).__name__}.")
         self._options = copy.deepcopy(sess_options or SessionOptions())
-        if not providers or (isinstance(providers, list | tuple) and "WebGpuExecutionProvider" in providers):
-            warm_up()
+        if providers and self._options.has_providers():
+            warn("The session's options hold providers too. Only those given as `providers` are used.")
         with _without_garbage_collection():
-            from ortwgpu.graph.loading.source import read_model
-            from ortwgpu.runtime.chrome_trace import SessionProfile
-
-            self._source = read_model(path_or_bytes)
+            with finishing_imports():
+                wanted = providers or [name for name, _ in self._options.providers]
+                if not wanted or (isinstance(wanted, list | tuple) and "WebGpuExecutionProvider" in wanted):
+                    warm_up()
+                from ortwgpu.graph.loading.source import read_model
+                from ortwgpu.runtime.chrome_trace import SessionProfile
+            with finishing_imports():
+                self._source = read_model(path_or_bytes, self._options)
             self._use(providers, provider_options)
         self._profile = SessionProfile(self._began_ns) if self._options.enable_profiling else None
 
@@ -85,15 +80,22 @@ class InferenceSession(Displayable):
         self._use(providers, provider_options)
 
     def _use(self, providers: Sequence[Any] | None, provider_options: Sequence[Mapping[str, Any]] | None) -> None:
-        from ortwgpu.providers.selection import select_providers
-        from ortwgpu.runtime.build import Build
-
-        self._build = Build(self._source, self._options, select_providers(providers, provider_options, self._options))
+        with finishing_imports():
+            from ortwgpu.providers.selection import select_providers
+            from ortwgpu.runtime.build import Build
+        chosen = select_providers(providers, provider_options, self._options)
+        with finishing_imports():  # some operators and passes load a library
+            self._build = Build(self._source, self._options, chosen)
+        if logger.isEnabledFor(logging.DEBUG):
+            for row in self.assignments:
+                logger.debug("The node %r (%s) runs on %s. %s", row.node, row.op_type, row.provider, row.reason)
         self._requested = copy.copy(providers), copy.copy(provider_options)
 
     def variant(self, providers: Sequence[Any] | None = None, **options: Any) -> InferenceSession:
         """A new session on the same model and weights, with other providers or other `SessionOptions` fields."""
         changed = dataclasses.replace(self._options, optimized_model_filepath="", enable_profiling=False)
+        if providers or self._requested[0]:
+            changed.providers = []
         for name, value in options.items():
             setattr(changed, name, value)
         return InferenceSession(self._source, changed, *(self._requested if providers is None else (providers, None)))
@@ -115,6 +117,8 @@ class InferenceSession(Displayable):
         run_options: RunOptions | None = None,
     ) -> None:
         """Run in a new thread, then call `callback(results, user_data, error)` there. `error` is "" on success."""
+        if not callable(callback):
+            raise InvalidArgument(f"The callback must be a function, not {type(callback).__name__}.")
         feeds = self._build.unwrap(input_feed)
 
         def run_and_report() -> None:
@@ -131,29 +135,37 @@ class InferenceSession(Displayable):
         return self._build.run(None, feeds, run_options, trace=trace, profile=self._profile)
 
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Any = None,
+        run_options: RunOptions | None = None,
+        *,
+        input_feed: Feeds | None = None,
     ) -> list[OrtValue]:
         from ortwgpu.runtime.values import OrtValue
 
-        return [OrtValue(result) for result in self.run(output_names, input_feed, run_options)]
+        feeds = input_dict_ort_values if input_feed is None else input_feed
+        return [OrtValue(result) for result in self.run(output_names, feeds, run_options)]
 
     def io_binding(self) -> IOBinding:
         from ortwgpu.runtime.values import IOBinding
 
-        return IOBinding(self.providers)
+        return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if not hasattr(iobinding, "output_places"):
+            raise InvalidArgument(f"The binding must come from io_binding(), but is {type(iobinding).__name__}.")
         self._build.run_bound(iobinding, run_options, self._profile)
 
     def create_ortvalue_from_shape_and_type(
-        self, shape: Sequence[int], element_type: Any, device_type: str = "cpu"
+        self, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         from ortwgpu.runtime.values import OrtValue, provider_for_device, zeros
 
         return OrtValue.on(provider_for_device(device_type, self.providers), zeros(shape, element_type))
 
-    def release_captured_graph(self, graph_id: int = 0) -> None:
-        """Drop all tapes. They are kept by input shapes, so `graph_id` does not matter."""
+    def release_captured_graph(self, graph_annotation_id: int = 0, *, graph_id: int = 0) -> None:
+        """Drop all tapes. They are kept by input shapes, so the id does not matter."""
         self._build.executor.release_tapes()
 
     def end_profiling(self) -> str:
@@ -201,9 +213,17 @@ class InferenceSession(Displayable):
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {provider.name: provider.get_options() for provider in self.providers}
 
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        """Each node's provider before fusion and copies. `assignments` has the nodes that run, with reasons."""
+        return [
+            OrtEpAssignedSubgraph(node.provider or "", (OrtEpAssignedNode(node.name, node.domain, node.op_type),))
+            for node in self.stages["partitioned"].nodes
+        ]
+
     def get_session_options(self) -> SessionOptions:
         return copy.deepcopy(self._options)
 
+    @finishing_imports()
     def example_feeds(self, seed: int = 0) -> dict[str, Any]:
         """Seeded inputs that fit the model's signature."""
         from ortwgpu.feeds import seeded_feeds
@@ -213,6 +233,11 @@ class InferenceSession(Displayable):
     @property
     def model_path(self) -> Path | None:
         return self._source.path
+
+    @property
+    def _model_path(self) -> str | None:
+        """Private in ONNX Runtime, but libraries read it."""
+        return str(self.model_path) if self.model_path else None
 
     # What was decided
 
@@ -292,11 +317,11 @@ class InferenceSession(Displayable):
 
     def profile(self, feeds: Feeds | None = None, **settings: Any) -> Any:
         """Where the time goes: see `ortwgpu.analysis.profile`."""
-        return importlib.import_module("ortwgpu.analysis.profile").profile(self, feeds, **settings)
+        return import_whole("ortwgpu.analysis.profile").profile(self, feeds, **settings)
 
     def inspect(self, feeds: Feeds | None = None) -> Any:
         """Every intermediate value of one run: see `ortwgpu.analysis.inspect`."""
-        return importlib.import_module("ortwgpu.analysis.inspect").inspect(self, feeds)
+        return import_whole("ortwgpu.analysis.inspect").inspect(self, feeds)
 
 
 @contextlib.contextmanager

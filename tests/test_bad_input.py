@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 import ortwgpu
 from ortwgpu.files import write_atomically
@@ -141,13 +141,6 @@ def test_an_invalid_graph_names_the_cause_and_the_node(nodes, code, cause, at_fa
 
 def test_an_opset_from_the_future_is_refused():
     refused("NOT_IMPLEMENTED", "opset 99", session, parse(ADD, 99))
-
-
-def test_a_classifier_that_returns_maps_is_told_how_to_export():
-    model = parse("(float[n,2] x) => (float y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(x) }", ai_onnx_ml=1)
-    row = helper.make_map_type_proto(onnx.TensorProto.INT64, helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, []))
-    model.graph.output[0].type.CopyFrom(helper.make_sequence_type_proto(row))
-    assert refused("NOT_IMPLEMENTED", "zipmap=False", session, model).node == "y"
 
 
 @pytest.mark.parametrize("size", [2, 1000])

@@ -7,26 +7,33 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ortwgpu.ep_devices import WEBGPU
 from ortwgpu.errors import EPFail, InvalidArgument, did_you_mean, listing, warn
+from ortwgpu.imports import finishing_imports, import_whole
 from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
 from ortwgpu.providers.base import CPU, ExecutionProvider
 from ortwgpu.providers.capabilities import CAPABILITIES
 from ortwgpu.providers.cpu import CPUExecutionProvider
+from ortwgpu.providers.cpu.seeded import with_seed
+from ortwgpu.records import Adapter
 
-WEBGPU = "WebGpuExecutionProvider"
 _BUILT_IN = (WEBGPU, CPU)
 _ORT_PREFIXES = """
     ACL ArmNN Azure CANN CUDA CoreML Dml Dnnl Js MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN ROCM Rknpu SNPE Tensorrt Tvm
     VSINPU VitisAI WebNN Xnnpack
 """
 _ONLY_IN_ORT = tuple(f"{prefix}ExecutionProvider" for prefix in _ORT_PREFIXES.split())
+_ORT_CPU_OPTIONS = {"arena_extend_strategy", "device_id", "enable_cpu_mem_arena", "use_arena"}
 _CONFIG_PREFIX = "ep.webgpuexecutionprovider."
+
+
+@finishing_imports()
+def list_adapters() -> list[Adapter]:
+    return import_whole("ortwgpu.providers.webgpu").list_adapters()
 
 
 def get_available_providers() -> list[str]:
     """The built-in providers that work on this machine, in default priority order."""
-    from ortwgpu.providers.webgpu import list_adapters
-
     return [WEBGPU, CPU] if list_adapters() else [CPU]
 
 
@@ -38,6 +45,7 @@ def get_device() -> str:
     return "GPU" if WEBGPU in get_available_providers() else "CPU"
 
 
+@finishing_imports()
 def provider_with_memory(device_type: str) -> ExecutionProvider:
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
 
@@ -46,14 +54,13 @@ def provider_with_memory(device_type: str) -> ExecutionProvider:
     return WebGpuExecutionProvider().attach(SessionOptions())
 
 
+@finishing_imports()
 def select_providers(requested: Any, provider_options: Any, options: SessionOptions) -> list[ExecutionProvider]:
     """The providers of one session. The CPU comes last unless it is listed earlier."""
-    wishes = _wishes(requested, provider_options)
-    names = [wish.name if isinstance(wish, ExecutionProvider) else wish for wish, _ in wishes]
+    wishes = _without_repeats(_wishes(requested, provider_options) or _wishes(options.providers, None))
+    names = [_name(wish) for wish, _ in wishes]
     if CPU in names and options.is_set(DISABLE_CPU_FALLBACK):
         raise InvalidArgument(f"{DISABLE_CPU_FALLBACK} is set, so {CPU} cannot be among the providers.")
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise InvalidArgument(f"The provider {repeated!r} is listed twice.")
     may_do_without = not options.is_set(DISABLE_CPU_FALLBACK) and len(wishes) != 1
     providers = []
     for wish, wish_options in wishes or [(WEBGPU, {})]:
@@ -63,9 +70,26 @@ def select_providers(requested: Any, provider_options: Any, options: SessionOpti
         provider = wish if isinstance(wish, ExecutionProvider) else _built_in(wish, wish_options, options)
         if provider.name == WEBGPU and not _has_adapter(may_do_without):
             continue
-        providers.append(provider.attach(options))
+        providers.append(with_seed(provider).attach(options))
         _warn_of_half_capabilities(providers[-1])
-    return providers if CPU in names else [*providers, CPUExecutionProvider().attach(options)]
+    return providers if CPU in names else [*providers, with_seed(CPUExecutionProvider()).attach(options)]
+
+
+def _name(wish: str | ExecutionProvider) -> str:
+    return wish if isinstance(wish, str) else wish.name
+
+
+def _without_repeats(wishes: list[tuple[Any, Mapping[str, Any]]]) -> list[tuple[Any, Mapping[str, Any]]]:
+    first: dict[str, tuple[Any, Mapping[str, Any]]] = {}
+    for wish, wish_options in wishes:
+        name = _name(wish)
+        if name not in first:
+            first[name] = wish, wish_options
+        elif first[name][0] == wish:
+            warn(f"The provider {name!r} is listed twice; only the first counts.")
+        else:
+            raise InvalidArgument(f"The name {name!r} is listed twice, for different providers.")
+    return list(first.values())
 
 
 def _wishes(requested: Any, provider_options: Any) -> list[tuple[Any, Mapping[str, Any]]]:
@@ -74,12 +98,12 @@ def _wishes(requested: Any, provider_options: Any) -> list[tuple[Any, Mapping[st
     if not isinstance(requested or [], Sequence):
         raise InvalidArgument(f"`providers` is a list, not {type(requested).__name__}.")
     entries = list(requested or [])
-    if provider_options is not None and (
-        not isinstance(provider_options, Sequence) or len(provider_options) != len(entries)
-    ):
+    if provider_options and not entries:
+        warn("`provider_options` has no effect without `providers`.")
+    elif provider_options and (not isinstance(provider_options, Sequence) or len(provider_options) != len(entries)):
         raise InvalidArgument("`provider_options` must be a list with one dict for each provider.")
     wishes: list[tuple[Any, Mapping[str, Any]]] = []
-    extras: Sequence[Any] = provider_options or [{}] * len(entries)
+    extras: Sequence[Any] = provider_options if entries and provider_options else [{}] * len(entries)
     for entry, extra in zip(entries, extras):
         wish, own = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, {})
         if not isinstance(wish, str | ExecutionProvider) or not all(isinstance(o or {}, Mapping) for o in (own, extra)):
@@ -97,8 +121,8 @@ def _wishes(requested: Any, provider_options: Any) -> list[tuple[Any, Mapping[st
 
 def _built_in(name: str, provider_options: Mapping[str, Any], options: SessionOptions) -> ExecutionProvider:
     if name == CPU:
-        for key in provider_options.keys() - {"arena_extend_strategy", "use_arena"}:
-            raise InvalidArgument(f"{CPU} has no option {key!r}; it takes none.")
+        if unknown := provider_options.keys() - _ORT_CPU_OPTIONS:
+            warn(f"{CPU} takes no options, so it ignores {listing(sorted(map(str, unknown)))}.")
         return CPUExecutionProvider()
     if name != WEBGPU:
         raise InvalidArgument(f"There is no provider {name!r}. {did_you_mean(name, _BUILT_IN)}")
@@ -110,7 +134,7 @@ def _built_in(name: str, provider_options: Mapping[str, Any], options: SessionOp
 
 
 def _has_adapter(may_do_without: bool) -> bool:
-    from ortwgpu.providers.webgpu import NO_ADAPTER_HELP, list_adapters
+    from ortwgpu.providers.webgpu import NO_ADAPTER_HELP
 
     if list_adapters():
         return True

@@ -1,9 +1,11 @@
 """Bound tensors stay on the device between runs."""
 
+import mmap
+
 import numpy as np
 import pytest
 
-from ortwgpu import OrtValue
+from ortwgpu import OrtValue, copy_tensors
 from ortwgpu.providers import CPU
 from tests.fakes import WEBGPU, FakeDevice, assert_same, floats, refused, session
 
@@ -102,9 +104,58 @@ def test_a_wrong_binding_is_named():
     binding.bind_cpu_input("x", floats(2))
     refused("INVALID_ARGUMENT", "No output is bound", running.run_with_iobinding, binding)
     refused("INVALID_ARGUMENT", "no device 'cuda'", binding.bind_output, "y", "cuda")
-    refused("NOT_IMPLEMENTED", "data_ptr", binding.bind_input, "x", "cpu", 0, np.float32, [2], 4096)
+    refused("NOT_IMPLEMENTED", "data_ptr", binding.bind_input, "x", "webgpu", 0, np.float32, [2], 4096)
     refused("INVALID_ARGUMENT", "float64", OrtValue.ortvalue_from_numpy, np.zeros(2), "webgpu")
     binding.bind_ortvalue_output("y", OrtValue.ortvalue_from_numpy(floats(3)))
     refused("INVALID_ARGUMENT", "The output 'y' is", running.run_with_iobinding, binding)
     binding.bind_ortvalue_input("x", OrtValue.ortvalue_from_numpy(np.int32([1, 2, 3]), "webgpu"))
     refused("INVALID_ARGUMENT", "wrong type", running.run_with_iobinding, binding)
+
+
+@pytest.mark.parametrize("provider", [CPU, WEBGPU])
+def test_each_run_reads_and_writes_the_memory_at_a_bound_address(provider):
+    running, x, y = session(STEP, provider), floats(4), np.zeros(6, np.float32)
+    binding = running.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, (4,), x.ctypes.data)
+    binding.bind_output("y", "cpu", 0, 1, [4], y[1:].ctypes.data)
+    for seed in range(4):
+        x[:] = floats(4, seed=seed)
+        running.run_with_iobinding(binding)
+        assert_same([y], [np.pad(2 * x + 1, 1)])
+
+
+def test_what_cannot_be_bound_is_refused():
+    running, frozen = session(STEP), np.frombuffer(bytes(8), np.float32)
+    binding, value = running.io_binding(), OrtValue.ortvalue_from_numpy(floats(2))
+    with mmap.mmap(-1, 8, access=mmap.ACCESS_READ) as read_only:
+        address = np.frombuffer(read_only).ctypes.data
+        refused("INVALID_ARGUMENT", "memory to write", binding.bind_output, "y", "cpu", 0, np.float32, [2], address)
+    for cause, action, *arguments in [
+        ("memory to read", binding.bind_input, "x", "cpu", 0, np.float32, [2], 4096),
+        ("no address", binding.bind_input, "x", "cpu", 0, np.float32, [2], 0),
+        ("that address is", binding.bind_input, "x", "cpu", 0, np.float32, [3], value.data_ptr()),
+        ("integer", binding.bind_input, "x", "cpu", 0, np.float32, [2], frozen),
+        ("neither a numpy type", binding.bind_input, "x", "cpu", 0, "real", [2], frozen.ctypes.data),
+        ("needs a type", binding.bind_output, "y", "cpu", 0, None, None, frozen.ctypes.data),
+        ("read-only", binding.bind_ortvalue_output, "y", OrtValue.ortvalue_from_numpy(frozen)),
+        ("read-only", OrtValue.ortvalue_from_numpy(frozen).update_inplace, value),
+        ("device type", binding.bind_output, "y", 0),
+        ("device type", binding.bind_output, "y", value.numpy()),
+        ("device type", OrtValue.ortvalue_from_numpy, frozen, None),
+        ("by name", binding.bind_output, ["y"]),
+        ("by name", binding.bind_cpu_input, frozen, "x"),
+        ("io_binding", running.run_with_iobinding, None),
+        ("no array", OrtValue.ortvalue_from_numpy, [[1], [2, 3]]),
+        ("DLPack", OrtValue.from_dlpack, [1]),
+        ("not a tensor", OrtValue([frozen]).shape),
+        ("callback", running.run_async, None, {}, None, None),
+    ]:
+        refused("INVALID_ARGUMENT", cause, action, *arguments)
+
+
+def test_values_are_copied_between_devices_and_read_as_other_types():
+    there, back = (OrtValue.ortvalue_from_shape_and_type([3], np.float32, device) for device in ("webgpu", "cpu"))
+    copy_tensors([OrtValue.ortvalue_from_numpy(floats(3)), there], [there, back])
+    assert_same([back.numpy()], [floats(3)])
+    value = OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint16([0x3F80]), 16)
+    assert (value.data_type(), value.numpy().tolist()) == ("tensor(bfloat16)", [1])

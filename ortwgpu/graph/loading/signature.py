@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from ortwgpu.errors import InvalidArgument, did_you_mean, listing
+from ortwgpu.ir.maps import MapType
 from ortwgpu.ir.nodes import dims_of, name_of
 from ortwgpu.records import Dim
 
@@ -24,7 +27,7 @@ class NodeArg:
     shape: list[Dim] | None
     """None when even the rank is unknown."""
     dtype: np.dtype | None = field(default=None, repr=False)
-    """Of the tensor, or of the tensors in a sequence."""
+    """Of the tensor, of the tensors in a sequence, or of a map's values."""
 
     @classmethod
     def of(cls, value: ir.Value) -> NodeArg:
@@ -36,7 +39,24 @@ class NodeArg:
 def _type_text(value_type: Any) -> str:
     if isinstance(value_type, ir.SequenceType | ir.OptionalType):
         return f"{'seq' if isinstance(value_type, ir.SequenceType) else 'optional'}({_type_text(value_type.elem_type)})"
+    if isinstance(value_type, MapType):
+        return f"map({value_type.key_type.name.lower()},{_type_text(value_type.elem_type)})"
     return f"tensor({onnx.TensorProto.DataType.Name(value_type.dtype).lower()})" if value_type else "unknown"
+
+
+def _tensor_test(wanted: NodeArg) -> Callable[[Any], bool]:
+    """A quick test that passes the usual feed: a tensor that is right as it is."""
+    if not wanted.type.startswith("tensor(") or wanted.shape is None:
+        return lambda feed: False
+    fixed_axes = [axis for axis, dim in enumerate(wanted.shape) if isinstance(dim, int)]
+    fixed_of = operator.itemgetter(*fixed_axes) if fixed_axes else len
+    dtype, rank, fixed = wanted.dtype, len(wanted.shape), fixed_of(wanted.shape)
+    return lambda feed: (
+        (type(feed) is np.ndarray or hasattr(feed, "provider"))
+        and feed.dtype == dtype
+        and len(shape := feed.shape) == rank
+        and fixed_of(shape) == fixed
+    )
 
 
 @dataclass(frozen=True)
@@ -63,26 +83,50 @@ class Signature:
             )
         return dataclasses.replace(self, outputs=outputs)
 
+    # The methods below run on every call, so what depends on the model alone is worked out once.
+
+    @functools.cached_property
+    def _all_outputs(self) -> list[tuple[int, str]]:
+        return [(position, output.name) for position, output in enumerate(self.outputs)]
+
+    @functools.cached_property
+    def _outputs_by_name(self) -> dict[str, tuple[int, str]]:
+        return {output[1]: output for output in self._all_outputs}
+
+    @functools.cached_property
+    def _tests(self) -> dict[str, Callable[[Any], bool]]:
+        return {name: _tensor_test(wanted) for name, wanted in (self.overridable | self.inputs).items()}
+
+    @functools.cached_property
+    def _shared_dimensions(self) -> list[list[tuple[str, int]]]:
+        """For each name that several dimensions have, their inputs and axes."""
+        places: dict[str, list[tuple[str, int]]] = {}
+        for name, wanted in self.inputs.items():
+            for axis, dim in enumerate(wanted.shape or ()):
+                if isinstance(dim, str) and wanted.type.removeprefix("optional(").startswith("tensor("):
+                    places.setdefault(dim, []).append((name, axis))
+        return [each for each in places.values() if len(each) > 1]
+
     def find_outputs(self, names: Sequence[str] | None) -> list[tuple[int, str]]:
         """The position and name of each named output; of all, for None."""
         if names is not None and not isinstance(names, list | tuple):
             raise InvalidArgument(f"Output names are a list, or None for all outputs, not {type(names).__name__}.")
-        if not names:
-            return [(position, output.name) for position, output in enumerate(self.outputs)]
-        positions = {output.name: position for position, output in enumerate(self.outputs)}
-        for name in names:
-            if not isinstance(name, str) or name not in positions:
-                raise InvalidArgument(f"The model has no output {name!r}. {did_you_mean(name, positions)}")
-        return [(positions[name], name) for name in names]
+        known = self._outputs_by_name
+        try:
+            return [known[name] for name in names] if names else self._all_outputs.copy()
+        except (KeyError, TypeError):
+            wrong = next(name for name in names or () if not isinstance(name, str) or name not in known)
+            raise InvalidArgument(f"The model has no output {wrong!r}. {did_you_mean(wrong, known)}") from None
 
     def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds as kernels take them. Values that are already on a device pass as they are."""
-        checked = {}
+        checked, tests = dict(feeds), self._tests
         for name, feed in feeds.items():
-            wanted = self.inputs.get(name) or self.overridable.get(name)
-            if wanted is None:
+            if name not in tests:
                 raise InvalidArgument(f"The model has no input {name!r}. {did_you_mean(name, self.inputs)}")
-            checked[name] = _check_feed(wanted, wanted.type, feed)
+            if not tests[name](feed):
+                wanted = self.inputs.get(name) or self.overridable[name]
+                checked[name] = _check_feed(wanted, wanted.type, feed)
         if not checked.keys() >= self.inputs.keys():
             missing = [
                 name for name, arg in self.inputs.items() if name not in checked and not arg.type.startswith("opt")
@@ -93,13 +137,10 @@ class Signature:
 
     def names_agree(self, feeds: Mapping[str, Any]) -> bool:
         """Whether dimensions with the same name have the same size. ONNX Runtime does not insist on it."""
-        sizes: dict[str, int] = {}
-        for name, feed in feeds.items():
-            declared = self.inputs[name].shape if name in self.inputs else None
-            for dim, size in zip(declared or (), getattr(feed, "shape", ())):
-                if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
-                    return False
-        return True
+        return all(
+            len({feed.shape[axis] for name, axis in places if (feed := feeds.get(name)) is not None}) <= 1
+            for places in self._shared_dimensions
+        )
 
 
 def _check_feed(wanted: NodeArg, kind: str, feed: Any) -> Any:
@@ -110,6 +151,8 @@ def _check_feed(wanted: NodeArg, kind: str, feed: Any) -> Any:
             raise InvalidArgument(f"The input {wanted.name!r} is a sequence, so it needs a list of arrays.")
         item = dataclasses.replace(wanted, shape=None)
         return [_check_feed(item, kind.removeprefix("seq("), each) for each in feed]
+    if kind.startswith("map("):
+        return _check_map(wanted, kind.startswith("map(string"), feed)
     if kind == "unknown":
         return feed
     tensor = feed if type(feed) is np.ndarray or hasattr(feed, "provider") else _as_array(wanted, feed)
@@ -124,6 +167,19 @@ def _check_feed(wanted: NodeArg, kind: str, feed: Any) -> Any:
             f"The input {wanted.name!r} has the wrong {what}: it is {list(tensor.shape)}, and must be {shape}."
         )
     return tensor
+
+
+def _check_map(wanted: NodeArg, has_text_keys: bool, feed: Any) -> dict[Any, Any]:
+    if isinstance(feed, list) and len(feed) == 1:  # one row of a table, as scikit-learn has it
+        feed = feed[0]
+    key_kind = str if has_text_keys else int | np.integer
+    if not isinstance(feed, Mapping) or not all(isinstance(key, key_kind) for key in feed):
+        keys = "strings" if has_text_keys else "whole numbers"
+        raise InvalidArgument(f"The input {wanted.name!r} is a {wanted.type}, so it needs one dict keyed by {keys}.")
+    values = _as_array(wanted, list(feed.values()))
+    if values.ndim != 1 or (wanted.dtype == object and not all(isinstance(each, str) for each in feed.values())):
+        raise InvalidArgument(f"The input {wanted.name!r} is a {wanted.type}, and its values are of another kind.")
+    return dict(zip(feed, values.tolist()))
 
 
 def _as_array(wanted: NodeArg, feed: Any) -> np.ndarray:

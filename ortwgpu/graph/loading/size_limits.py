@@ -1,4 +1,4 @@
-"""Refuses what is too large or of a kind that we cannot hold, before any time or memory is spent on it."""
+"""Refuses what is too large or is damaged, before any time or memory is spent on it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,7 @@ from collections.abc import Iterable, Iterator
 import onnx
 
 from ortwgpu import limits
-from ortwgpu.errors import InvalidGraph, Unimplemented
-
-_MAP_OPERATORS = {
-    "ZipMap": "Export the classifier with zipmap=False, and its probabilities come as a tensor.",
-    "CastMap": "Feed the model a tensor instead.",
-    "DictVectorizer": "Feed the model a tensor instead.",
-}
+from ortwgpu.errors import InvalidGraph
 
 
 def check_depth(depth: int) -> None:
@@ -40,8 +34,6 @@ def admit(model: onnx.ModelProto) -> None:
         if count > limits.MAX_NODES:
             raise InvalidGraph(f"The model has more than {limits.MAX_NODES:,} nodes, which is the limit.")
         _check_node(node)
-    for sparse in model.graph.sparse_initializer:
-        raise Unimplemented(f"The initializer {sparse.values.name!r} is sparse. Export the model with dense weights.")
 
 
 def _check_node(node: onnx.NodeProto) -> None:
@@ -52,9 +44,6 @@ def _check_node(node: onnx.NodeProto) -> None:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.UNDEFINED or attribute.ref_attr_name:
             raise InvalidGraph(f"The attribute {attribute.name!r} of node {name!r} has no type or no value.", name)
-    if node.domain == "ai.onnx.ml" and node.op_type in _MAP_OPERATORS:
-        message = f"The node {name!r} ({node.op_type}) works on maps, which are not supported."
-        raise Unimplemented(f"{message} {_MAP_OPERATORS[node.op_type]}", name)
 
 
 def _function_sizes(model: onnx.ModelProto) -> dict[tuple[str, str, str], int]:

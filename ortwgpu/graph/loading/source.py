@@ -14,7 +14,12 @@ import numpy as np
 import onnx
 
 from ortwgpu.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from ortwgpu.files import user_path
+from ortwgpu.graph.loading.external_data import LFS_POINTER, load_external_data
 from ortwgpu.graph.loading.size_limits import admit
+from ortwgpu.graph.loading.tensors import all_tensors, attributes_of, make_dense, replace_initializers
+from ortwgpu.ir import maps  # noqa: F401 (it lets onnx-ir read map types)
+from ortwgpu.options import SessionOptions
 
 _LARGEST_INLINE_WEIGHT = 256  # elements; shape inference and the version converter need the small ones
 _WORTH_RETURNING = 16 * 2**20  # bytes of weights
@@ -33,12 +38,26 @@ class ModelSource:
         return self.path.name if self.path else self.skeleton.graph.name
 
 
-def read_model(model: Any) -> ModelSource:
+def read_model(model: Any, options: SessionOptions | None = None) -> ModelSource:
     """`model` is a path, bytes, an `onnx.ModelProto`, or an object with one as its `.model`."""
     model = getattr(model, "model", model)
-    path = None
     if isinstance(model, ModelSource):
         return model
+    options = options or SessionOptions()
+    proto, path = read_proto(model)
+    admit(proto)
+    _complete_tensors(proto, path, options)
+    weights = _set_weights_aside(proto.graph)
+    # Protobuf frees a cleared field only with its whole message.
+    proto = onnx.ModelProto.FromString(proto.SerializeToString())
+    if sum(array.nbytes for array in weights.values()) > _WORTH_RETURNING:
+        _return_freed_memory()
+    return ModelSource(proto, weights, path)
+
+
+def read_proto(model: Any) -> tuple[onnx.ModelProto, Path | None]:
+    """The caller's own copy of the model, without its external data, and the path of its file."""
+    path = None
     if isinstance(model, onnx.ModelProto):
         admit(model)  # copying one that is nested too deeply fails
         proto = onnx.ModelProto()
@@ -46,7 +65,7 @@ def read_model(model: Any) -> ModelSource:
     elif isinstance(model, bytes | bytearray | memoryview):
         proto = _parse(bytes(model), "protobuf", "The model's bytes")
     elif isinstance(model, str | os.PathLike):
-        path = Path(model).expanduser()
+        path = user_path(model)
         form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
         proto = _parse(_read_file(path), form, repr(str(path)))
     else:
@@ -54,14 +73,16 @@ def read_model(model: Any) -> ModelSource:
     if not proto.HasField("graph") or not proto.opset_import:
         missing = "opset" if proto.HasField("graph") else "graph"
         raise InvalidProtobuf(f"The model has no {missing}: the file is cut short, or is not an ONNX model.")
-    admit(proto)
-    _load_external_data(proto, path)
-    weights = _set_weights_aside(proto.graph)
-    # Protobuf frees a cleared field only with its whole message.
-    proto = onnx.ModelProto.FromString(proto.SerializeToString())
-    if sum(array.nbytes for array in weights.values()) > _WORTH_RETURNING:
-        _return_freed_memory()
-    return ModelSource(proto, weights, path)
+    return proto, path
+
+
+def _complete_tensors(proto: onnx.ModelProto, path: Path | None, options: SessionOptions) -> None:
+    attributes = attributes_of(proto)
+    # The data of an initializer that is replaced need not exist.
+    needed = (tensor for tensor in all_tensors(proto.graph, attributes) if tensor.name not in options.initializers)
+    load_external_data(needed, path, options)
+    make_dense(proto.graph, attributes)
+    replace_initializers(proto.graph, options.initializers)
 
 
 def _return_freed_memory() -> None:
@@ -83,10 +104,17 @@ def _parse(content: bytes, form: str, what: str) -> onnx.ModelProto:
     start = content[:200].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not start:
         raise InvalidProtobuf(f"{what} is empty, so it holds no model.")
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise InvalidProtobuf(f"{what} is a Git LFS pointer, not the model. Run `git lfs pull` to get the model.")
     if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
         raise InvalidProtobuf(f"{what} is a web page, not a model. Download the raw file instead of its page.")
+    if content[4:8] == b"ORTM":
+        raise InvalidProtobuf(
+            f"{what} is in ONNX Runtime's own .ort format. Use the .onnx file that it was made from, "
+            "or have ONNX Runtime save it as .onnx."
+        )
+    if content.startswith(b"\x08"):  # a binary model's first field; runtimes save in binary under any name
+        form = "protobuf"
     try:
         text_or_bytes: Any = content if form == "protobuf" else content.decode("utf-8-sig")
         return onnx.serialization.registry.get(form).deserialize_proto(text_or_bytes, onnx.ModelProto())
@@ -95,29 +123,6 @@ def _parse(content: bytes, form: str, what: str) -> onnx.ModelProto:
     except Exception as error:  # each format has its own parser and its own errors
         message = f"{what} cannot be read as ONNX ({form}); it may be truncated, or another kind of file: {error}"
         raise InvalidProtobuf(message) from error
-
-
-def _load_external_data(proto: onnx.ModelProto, path: Path | None) -> None:
-    for tensor in onnx.external_data_helper._get_all_tensors(proto):
-        if not onnx.external_data_helper.uses_external_data(tensor):
-            continue
-        location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-        what = f"The weights {tensor.name!r} are external data in {location!r}"
-        if path is None:
-            raise InvalidArgument(f"{what}. Open the model by its path, so that the file can be found.")
-        # A download cache links both files into one other folder; that folder is then the model's own.
-        data = (path.parent / location).resolve()
-        if not any(data.is_relative_to(folder) for folder in (path.parent.resolve(), path.resolve().parent)):
-            raise InvalidArgument(f"{what}, which is outside the model's folder.")
-        if not data.is_file():
-            raise NoSuchFile(f"{what}, which is missing. Put that file beside the model.")
-        next(entry for entry in tensor.external_data if entry.key == "location").value = data.name
-        try:
-            onnx.external_data_helper.load_external_data_for_tensor(tensor, str(data.parent))
-        except (OSError, ValueError, onnx.checker.ValidationError) as error:
-            raise InvalidProtobuf(f"{what}, which cannot be read; it may be truncated: {error}") from error
-        tensor.data_location = onnx.TensorProto.DEFAULT
-        del tensor.external_data[:]
 
 
 def _set_weights_aside(graph: onnx.GraphProto) -> dict[str, np.ndarray]:

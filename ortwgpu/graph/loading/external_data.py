@@ -1,0 +1,82 @@
+"""Weights that lie outside the model's file: beside it, in a download cache, or in memory that the caller gives."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+import onnx
+
+from ortwgpu.errors import InvalidArgument, InvalidProtobuf, NoSuchFile
+from ortwgpu.files import user_path
+from ortwgpu.options import EXTERNAL_DATA_FOLDER, SessionOptions
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+def load_external_data(tensors: Iterable[onnx.TensorProto], model_path: Path | None, options: SessionOptions) -> None:
+    given_folder = options.config_entries.get(EXTERNAL_DATA_FOLDER)
+    folder = user_path(given_folder) if given_folder else model_path and model_path.parent
+    in_memory = {posixpath.normpath(name): content for name, content in options.external_files.items()}
+    for tensor in tensors:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        what = f"The weights {tensor.name!r} are external data in {location!r}"
+        try:
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0)
+            if (content := in_memory.get(posixpath.normpath(location))) is not None:
+                tensor.raw_data = bytes(content[offset : offset + _length(offset, length, len(content))])
+            elif folder is None:
+                raise InvalidArgument(
+                    f"{what}. Open the model by its path, name the data's folder in the config entry "
+                    f"{EXTERNAL_DATA_FOLDER!r}, or call add_external_initializers_from_files_in_memory."
+                )
+            else:
+                tensor.raw_data = _read(_find(location, folder, model_path, what), offset, length, what)
+        except InvalidArgument:
+            raise
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InvalidProtobuf(f"{what}, which cannot be read; it may be truncated: {error}") from error
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+def _find(location: str, folder: Path, model_path: Path | None, what: str) -> Path:
+    """A model may come from anyone, so it may name only what lies in its own folder, links followed."""
+    allowed = [folder.resolve()]
+    if model_path:
+        allowed.append(model_path.resolve().parent)
+    if not PurePath(location).anchor and ".." not in PurePath(location).parts:
+        allowed += _download_stores(allowed[0])
+    data = (folder / location).resolve()
+    if not any(map(data.is_relative_to, allowed)):
+        raise InvalidArgument(f"{what}, which is outside the model's folder.")
+    if not data.is_file():
+        raise NoSuchFile(f"{what}, which is missing. Put that file in {str(folder)!r}.")
+    return data
+
+
+def _download_stores(folder: Path) -> list[Path]:
+    """huggingface_hub's CACHE/REPOSITORY/snapshots holds only links, into REPOSITORY/blobs or CACHE/blobs."""
+    repositories = [each.parent for each in folder.parents if each.name == "snapshots" and "--" in each.parent.name]
+    return [(owner / "blobs").resolve() for repository in repositories for owner in (repository, repository.parent)]
+
+
+def _read(path: Path, offset: int, length: int, what: str) -> bytes:
+    with path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise InvalidProtobuf(f"{what}, which is a Git LFS pointer, not the data. Run `git lfs pull` to get it.")
+        length = _length(offset, length, file.seek(0, os.SEEK_END))
+        file.seek(offset)
+        return file.read(length)
+
+
+def _length(offset: int, length: int, size: int) -> int:
+    """Without a length of its own, a tensor takes the rest of the file."""
+    if min(offset, length) < 0 or offset + length > size:
+        raise ValueError(f"it has {size:,} bytes, and they are to be {length:,} from position {offset:,}")
+    return length or size - offset
