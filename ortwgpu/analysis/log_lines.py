@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple, TextIO, cast
 
 from ortwgpu.errors import InvalidArgument, NoSuchFile
+from ortwgpu.files import user_path
 
 LogSource = str | os.PathLike[str] | TextIO | BinaryIO
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # K erases the rest of the line
 # Chromium writes a page's console message as: [...:INFO:CONSOLE(12)] "message", source: page.js (12)
 _CONSOLE_OPENING = re.compile(r'\[[^\]]*:CONSOLE(?:\(\d+\)|:\d+)\] "')
 _CONSOLE_CLOSING = re.compile(r'", source: (?:(?!", source: ).)*\(\d+\)\s*$')
@@ -34,7 +35,7 @@ def read_lines(source: LogSource, encoding: str) -> Iterator[Line]:
     name = source_name(source)
     try:
         if isinstance(source, str | os.PathLike):
-            with open(source, encoding=encoding) as stream:
+            with user_path(source).open(encoding=encoding, newline="\n") as stream:
                 yield from _unwrap(stream)
         elif isinstance(source, io.BufferedIOBase):
             yield from _unwrap_bytes(source, encoding)
@@ -50,26 +51,29 @@ def read_lines(source: LogSource, encoding: str) -> Iterator[Line]:
         assumed, why = getattr(source, "encoding", None) or encoding, getattr(error, "reason", error)
         raise InvalidArgument(
             f"The log {name!r} is not {assumed} text ({why}). Name its encoding with "
-            "--encoding (in Python, encoding=). Windows PowerShell's > writes utf-16; without a byte order mark, "
-            "that is utf-16-le."
+            "--encoding (in Python, encoding=). Windows PowerShell's > writes utf-16, and Python on Windows cp1252."
         ) from error
 
 
 def _unwrap_bytes(stream: Any, encoding: str) -> Iterator[Line]:
-    text = io.TextIOWrapper(stream, encoding)
+    text = io.TextIOWrapper(stream, encoding, newline="\n")
     try:
         yield from _unwrap(text)
     finally:
         text.detach()  # or it would close the caller's stream
 
 
+def _texts(stream: Iterable[str]) -> Iterator[str]:
+    """On Windows, ONNX Runtime logs in UTF-16LE between Python's own 8-bit lines: a NUL follows each of its letters,
+    and parts the two characters that end its lines."""
+    for raw in stream:
+        if text := raw.replace("\0", ""):
+            yield from text.rstrip("\r\n").removeprefix("\ufeff").split("\r")
+
+
 def _unwrap(stream: Iterable[str]) -> Iterator[Line]:
     in_console_message = False
-    for number, raw in enumerate(stream, start=1):
-        if "\0" in raw:
-            # UTF-16 without a byte order mark is valid UTF-8, with a NUL beside every letter.
-            raise UnicodeError(f"line {number} holds a NUL character")
-        text = raw.rstrip("\r\n").removeprefix("\ufeff")
+    for number, text in enumerate(_texts(stream), start=1):
         if "\x1b" in text:
             text = _COLOUR.sub("", text)
         if ":CONSOLE" in text and (opening := _CONSOLE_OPENING.search(text)):

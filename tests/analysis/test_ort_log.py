@@ -166,6 +166,16 @@ def test_a_log_from_windows_reads_the_same(tmp_path):
     assert read_ort_log(tmp_path / "ort.log", encoding="utf-16").assignments == expected
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\x1b[m\x1b[K\r\n"])
+@pytest.mark.parametrize("warning", [b"", b"script.py:3: UserWarning: odd\r\n  warn()\r\n"])
+def test_onnx_runtimes_own_windows_log_needs_no_option(warning, ending, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    (tmp_path / "ort.log").write_bytes(warning + log_text("one_fallback").replace("\n", ending).encode("utf-16-le"))
+    found, expected = read_ort_log("~/ort.log"), read_ort_log(FIXTURES / "one_fallback.log")
+    assert (found.assignments, found.copies) == (expected.assignments, expected.copies)
+
+
 @pytest.mark.parametrize("last_line", ["Det (determinant)", "Tanh (tanh)"])
 def test_a_log_that_is_cut_short_is_refused(last_line):
     text = "".join(log_text("one_fallback").partition(last_line)[:2])
@@ -177,7 +187,7 @@ def test_a_log_that_is_cut_short_is_refused(last_line):
     ("model", "error", "message"),
     [
         (examples.one_fallback().model, InvalidArgument, "original model"),
-        (b"not a model", InvalidProtobuf, "not an ONNX file"),
+        (b"not a model", InvalidProtobuf, "optimized model.*another kind of file"),
         ("missing.onnx", NoSuchFile, "missing.onnx"),
         (examples.one_fallback(), InvalidArgument, "not Example"),
     ],

@@ -110,7 +110,7 @@ def test_how_a_log_was_captured_changes_nothing(dress, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "key"), [("utf-16", "a"), ("utf-16-le", "a"), ("utf-16-be", KEY), ("cp1252", KEY)]
+    ("encoding", "key"), [("utf-16", "a"), ("utf-16-le", KEY), ("utf-16-be", KEY), ("cp1252", KEY)]
 )
 def test_another_encoding_needs_the_option_and_the_error_says_so(encoding, key, tmp_path):
     path = tmp_path / "log.txt"
@@ -118,6 +118,14 @@ def test_another_encoding_needs_the_option_and_the_error_says_so(encoding, key, 
     assert validate_shader_keys(path, encoding=encoding).ok
     with pytest.raises(InvalidArgument, match="--encoding"):
         validate_shader_keys(path)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\x1b[K\r\n"])
+def test_onnx_runtimes_own_windows_log_needs_no_option(ending):
+    warning, log = "script.py:3: UserWarning: odd\r\n", block("a", DOUBLE) + block("a", TRIPLE)
+    report = validate_shader_keys(io.BytesIO(warning.encode() + log.replace("\n", ending).encode("utf-16-le")))
+    assert (report.conflicts, len(report.conflicts)) == (validate(warning + log).conflicts, 1)
+    assert not report.problems
 
 
 def test_an_unreadable_log_raises(tmp_path):

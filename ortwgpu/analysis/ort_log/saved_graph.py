@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import ShapeInferencePass
 
 from ortwgpu.analysis.ort_log.messages import LoggedSession
-from ortwgpu.errors import InvalidArgument, InvalidProtobuf, NoSuchFile
+from ortwgpu.errors import InvalidArgument, OrtError
+from ortwgpu.graph.loading.source import read_proto
 from ortwgpu.graph.passes.copies import FROM_HOST, TO_HOST
 from ortwgpu.ir.nodes import dims_of, name_of
 from ortwgpu.providers.base import CPU
@@ -30,17 +30,9 @@ def load_saved_model(source: ModelSource) -> ir.Model:
     if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
         raise InvalidArgument(f"optimized_model is a path, bytes or a ModelProto, not {type(source).__name__}.")
     try:
-        if isinstance(source, str | os.PathLike):
-            proto = onnx.load(source, format="protobuf", load_external_data=False)
-        else:
-            proto = onnx.load_from_string(source if isinstance(source, bytes) else source.SerializeToString())
-    except OSError as error:
-        raise NoSuchFile(f"Cannot read the optimized model {error.filename!r}: {error.strerror}.") from error
-    except DecodeError as error:
-        raise InvalidProtobuf(
-            "The optimized model is not an ONNX file. Have ORT save it as .onnx, not .ort."
-        ) from error
-    model = ir.from_proto(proto)
+        model = ir.from_proto(read_proto(source)[0])
+    except OrtError as error:
+        raise type(error)(f"The optimized model does not open. {error.message}") from error
     _infer_shapes(model)
     return model
 
