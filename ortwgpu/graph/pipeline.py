@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ortwgpu.displayable import Table
 from ortwgpu.errors import InvalidArgument, did_you_mean
-from ortwgpu.graph.fates import Fate, fate_of
+from ortwgpu.graph.fates import Fate, Fates
+from ortwgpu.graph.history import History
 from ortwgpu.graph.loading.load import attach_weights, load
 from ortwgpu.graph.loading.signature import Signature
 from ortwgpu.graph.loading.source import ModelSource
@@ -28,17 +31,32 @@ from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, Sessio
 from ortwgpu.providers import CPU, ExecutionProvider
 from ortwgpu.records import Stage, Stages
 
+_DISTRUSTED_NAMES = (
+    "A run gave different sizes to input dimensions that the model gives one name. The session was prepared again "
+    "without taking them as equal, so more shape arithmetic may run and fewer nodes may fuse. "
+    "To avoid that, give each dimension of the inputs its own name."
+)
+
 
 @dataclass(frozen=True)
 class PreparedModel:
     model: ir.Model
     signature: Signature
     stages: Stages
+    history: History
     notes: tuple[str, ...] = ()
     """What the user should know about how the graph was prepared."""
 
     def why(self, name: str) -> Fate:
-        return fate_of(name, self.model.graph)
+        return self._fates.why(name)
+
+    def fates(self) -> Table[Fate]:
+        """What became of every node of the model, in its order, and then of its function calls."""
+        return Table(self._fates.of_model.values(), Fate)
+
+    @functools.cached_property
+    def _fates(self) -> Fates:
+        return Fates(self.stages["loaded"], self.history, self.model.graph)
 
 
 def prepare_model(
@@ -50,7 +68,8 @@ def prepare_model(
 ) -> PreparedModel:
     """`providers` are in priority order, and the CPU is among them."""
     level = options.graph_optimization_level
-    model = load(source, options)
+    history = History(notes=[] if trust_dimension_names else [_DISTRUSTED_NAMES])
+    model = load(source, options, history)
     signature = Signature.of(model.graph)
     loaded = snapshot(model.graph, "loaded", "The model as it was read.")
     forced = _forced_nodes(providers, loaded)
@@ -63,6 +82,7 @@ def prepare_model(
         model,
         providers,
         next(provider for provider in providers if provider.name == CPU),
+        history,
         optimize=level >= GraphOptimizationLevel.ORT_ENABLE_BASIC,
         protected=forced,
         trust_dimension_names=trust_dimension_names,
@@ -79,7 +99,7 @@ def prepare_model(
     partition(graph, providers, cpu_fallback=not options.is_set(DISABLE_CPU_FALLBACK))
     record("partitioned", "Each node is on the first provider that claims it.")
     if level >= GraphOptimizationLevel.ORT_ENABLE_LAYOUT:
-        convert_layout(graph, providers)
+        convert_layout(graph, providers, history)
     record("laid out", "Image operators are channels-last where their provider prefers it.")
     if level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED:
         fuse(graph, providers)
@@ -90,7 +110,7 @@ def prepare_model(
     label_values(graph)
     record("with copies", "A copy node stands wherever a value crosses from one memory to another.")
     weakref.finalize(model, _drop_weights, graph).atexit = False
-    return PreparedModel(model, signature, Stages(stages))
+    return PreparedModel(model, signature, Stages(stages), history, tuple(history.notes))
 
 
 def _drop_weights(graph: ir.Graph) -> None:

@@ -12,7 +12,6 @@ from ortwgpu.graph.passes.labels import Label, label_of
 from ortwgpu.ir.annotations import CAUSED_BY
 from ortwgpu.ir.nodes import (
     all_graphs,
-    all_nodes,
     dims_of,
     name_of,
     own_values,
@@ -64,13 +63,13 @@ def _view_nodes(graph: ir.Graph, parent: str | None) -> Iterator[NodeView]:
 
 
 def assignments(graph: ir.Graph) -> Table[Assignment]:
-    placed = ((node, placement_of(node)) for node in all_nodes(graph) if not is_copy(node))
+    placed = ((node, placement_of(node)) for node in graph.all_nodes() if not is_copy(node))
     rows = (Assignment(name_of(n), n.op_type, p.provider, p.reason, sources_of(n), p.cause) for n, p in placed)
     return Table(rows, Assignment)
 
 
 def copies(graph: ir.Graph, is_captured: bool) -> Table[Copy]:
-    return Table((_copy_row(node, is_captured) for node in all_nodes(graph) if is_copy(node)), Copy)
+    return Table((_copy_row(node, is_captured) for node in graph.all_nodes() if is_copy(node)), Copy)
 
 
 def _copy_row(node: ir.Node, is_captured: bool) -> Copy:

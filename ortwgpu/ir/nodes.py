@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
@@ -80,19 +80,17 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [attribute.value for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
 
 
-def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+def graph_of(node: ir.Node) -> ir.Graph:
+    assert node.graph is not None, "the node has been removed"
+    return node.graph
+
+
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
     """The graph, then its subgraphs at every depth."""
-    yield graph
-    for node in graph:
-        for subgraph in subgraphs(node):
-            yield from all_graphs(subgraph)
+    return [graph, *graph.subgraphs()]
 
 
-def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
-    for node in graph:
-        yield node
-        for subgraph in subgraphs(node):
-            yield from all_nodes(subgraph)
+all_nodes = ir.Graph.all_nodes
 
 
 def own_values(graph: ir.Graph) -> list[ir.Value]:
@@ -139,7 +137,7 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
 
 
 def remove(graph: ir.Graph, node: ir.Node) -> None:
-    for inner in [node, *(inner for subgraph in subgraphs(node) for inner in all_nodes(subgraph))]:
+    for inner in [node, *(inner for subgraph in subgraphs(node) for inner in subgraph.all_nodes())]:
         for index in range(len(inner.inputs)):
             inner.replace_input_with(index, None)
     graph.remove(node)
@@ -149,11 +147,15 @@ def is_needed(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 
 
-def remove_unused(graph: ir.Graph) -> None:
+def remove_unused(graph: ir.Graph) -> list[ir.Node]:
+    """Remove, and return, the nodes whose results no output needs."""
+    unused = []
     for node in reversed(graph):
         if not any(is_needed(value) for value in node.outputs):
             remove(graph, node)
+            unused.append(node)
     remove_unused_constants(list(graph.initializers.values()))
+    return unused
 
 
 def remove_unused_constants(values: Iterable[ir.Value]) -> None:
@@ -172,7 +174,7 @@ class UniqueNames:
     @classmethod
     def of(cls, graph: ir.Graph) -> UniqueNames:
         values = (name_of(value) for each in all_graphs(graph) for value in own_values(each))
-        return cls([*values, *(name_of(node) for node in all_nodes(graph))])
+        return cls([*values, *(name_of(node) for node in graph.all_nodes())])
 
     def __call__(self, wish: str) -> str:
         name = wish

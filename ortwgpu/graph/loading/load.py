@@ -11,34 +11,35 @@ import onnx
 import onnx_ir as ir
 
 from ortwgpu.errors import InvalidArgument, InvalidGraph, Unimplemented, did_you_mean
-from ortwgpu.graph.loading.size_limits import check_depth
+from ortwgpu.graph.history import History
+from ortwgpu.graph.loading.functions import inline_functions, name_calls, root_cause
 from ortwgpu.graph.loading.source import ModelSource
 from ortwgpu.ir.annotations import SOURCES
 from ortwgpu.ir.attributes import to_array
-from ortwgpu.ir.nodes import UniqueNames, all_graphs, all_nodes, name_of, own_values, present, subgraphs
+from ortwgpu.ir.nodes import UniqueNames, all_graphs, name_of, own_values, present, subgraphs
 from ortwgpu.ir.schemas import NEWEST_OPSET, OLDEST_OPSET, describe
 from ortwgpu.options import SessionOptions
 
 logger = logging.getLogger("ortwgpu")
 
 
-def load(source: ModelSource, options: SessionOptions) -> ir.Model:
+def load(source: ModelSource, options: SessionOptions, history: History) -> ir.Model:
     """The model as its author wrote it, with its own functions inlined and the options' dimensions fixed."""
     try:
         model = ir.serde.deserialize_model(source.skeleton)
         _restore_declarations(model.graph, source.skeleton.graph)
     except (ir.serde.SerdeError, ValueError) as error:
-        raise InvalidGraph(f"The model is malformed: {_root_cause(error)}") from error
+        raise InvalidGraph(f"The model is malformed: {root_cause(error)}") from error
     _tidy_domains(model)
-    if model.functions:
-        _inline_functions(model)
+    calls = inline_functions(model) if model.functions else []
     _name_everything(model.graph, source.skeleton)
+    history.calls += name_calls(calls, model.graph)
     _sort(model.graph)
     _fix_dimensions(model.graph, options)
     if model.ir_version < 4:  # such files had to list their constants as inputs
         for value in [value for value in model.graph.inputs if value.const_value is not None]:
             model.graph.inputs.remove(value)
-    for node in all_nodes(model.graph):
+    for node in model.graph.all_nodes():
         SOURCES[node] = (node.name or "",)
     return model
 
@@ -58,10 +59,6 @@ def attach_weights(graph: ir.Graph, weights: Mapping[str, np.ndarray]) -> None:
             value.const_value = ir.Tensor(array, dtype=tensor.dtype, name=name)
 
 
-def _root_cause(error: BaseException) -> BaseException:
-    return _root_cause(error.__cause__) if error.__cause__ else error
-
-
 def _restore_declarations(graph: ir.Graph, proto: onnx.GraphProto) -> None:
     """onnx-ir lets what an output or a `value_info` says of an input or initializer replace its own declaration."""
     for each in all_graphs(graph):
@@ -76,7 +73,7 @@ def _tidy_domains(model: ir.Model) -> None:
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     # ONNX Runtime takes its own domain for granted, and its optimizer's models leave the import out until saved.
-    if "com.microsoft" not in model.opset_imports and any(n.domain == "com.microsoft" for n in all_nodes(model.graph)):
+    if "com.microsoft" not in model.opset_imports and any(n.domain == "com.microsoft" for n in model.graph.all_nodes()):
         model.opset_imports["com.microsoft"] = 1
     opset = model.opset_imports.get("", OLDEST_OPSET)
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
@@ -86,20 +83,8 @@ def _tidy_domains(model: ir.Model) -> None:
         )
 
 
-def _inline_functions(model: ir.Model) -> None:
-    from onnx_ir.passes.common import InlinePass
-
-    try:
-        InlinePass()(model)
-    except (ir.passes.PassError, ir.passes.InvariantError, ValueError, RecursionError) as error:
-        raise InvalidGraph(f"The model's functions cannot be inlined: {_root_cause(error)}") from error
-    level, depth = [model.graph], 0
-    while level := [subgraph for graph in level for node in graph for subgraph in subgraphs(node)]:
-        check_depth(depth := depth + 1)
-
-
 def _name_everything(graph: ir.Graph, skeleton: onnx.ModelProto) -> None:
-    nodes = list(all_nodes(graph))
+    nodes = list(graph.all_nodes())
     written = {node.name for node in skeleton.graph.node}
     names, seen = UniqueNames(name_of(node) for node in nodes), set()
     for position, node in enumerate(nodes):
@@ -128,7 +113,7 @@ def _sort(graph: ir.Graph) -> None:
     defined = {value for each in all_graphs(graph) for value in own_values(each)}
     done: set[ir.Node | None] = {None}
     in_order = True
-    for node in all_nodes(graph):
+    for node in graph.all_nodes():
         for value in present(node.inputs):
             if value not in defined:
                 raise InvalidGraph(f"The {describe(node)} reads {value.name!r}, which nothing produces.", node.name)
@@ -146,7 +131,7 @@ def _sort(graph: ir.Graph) -> None:
 
 
 def _node_on_a_cycle(graph: ir.Graph) -> ir.Node:
-    needs = {node: [*node.predecessors(), *(n for g in subgraphs(node) for n in g)] for node in all_nodes(graph)}
+    needs = {node: [*node.predecessors(), *(n for g in subgraphs(node) for n in g)] for node in graph.all_nodes()}
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as cycle:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortwgpu.graph.loading.load import name_values
 from ortwgpu.graph.loading.size_limits import nested_nodes
 from ortwgpu.ir.annotations import SOURCES
-from ortwgpu.ir.nodes import UniqueNames, all_nodes, name_of
+from ortwgpu.ir.nodes import UniqueNames, name_of
 from ortwgpu.ir.schemas import OLDEST_OPSET, find_schema
 
 logger = logging.getLogger("ortwgpu")
@@ -23,7 +23,7 @@ def upgrade(model: ir.Model) -> ir.Model:
     opset = model.opset_imports.get("", OLDEST_OPSET)
     if opset >= OLDEST_OPSET:
         return model
-    if opset < 9 and any(node.op_type == "Scan" for node in all_nodes(model.graph)):
+    if opset < 9 and any(node.op_type == "Scan" for node in model.graph.all_nodes()):
         return model  # the converter would drop its batch axis without a word
     try:
         upgraded = ir.serde.deserialize_model(_convert(ir.serde.serialize_model(model), opset))
@@ -61,7 +61,7 @@ def _convert(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 def _round_up_when_shrinking(graph: ir.Graph) -> None:
     """That is what Resize's nearest mode did in opset 10. The converter always rounds down."""
-    for node in all_nodes(graph):
+    for node in graph.all_nodes():
         if node.op_type == "Resize" and not node.domain and (source := node.inputs[-1]) is not None:
             scales = ir.convenience.get_const_tensor(source)
             if scales is not None and not isinstance(scales, ir.ExternalTensor) and (scales.numpy() <= 1).all():
@@ -69,12 +69,12 @@ def _round_up_when_shrinking(graph: ir.Graph) -> None:
 
 
 def _restore_names(original: ir.Graph, upgraded: ir.Graph) -> None:
-    originals = {name_of(node) for node in all_nodes(original)}
+    originals = {name_of(node) for node in original.all_nodes()}
     # A node that the converter replaced has lost its name, but its first output still has the old one.
-    by_output = {name_of(node.outputs[0]): name_of(node) for node in all_nodes(original)}
-    kept = {name_of(node) for node in all_nodes(upgraded)}
+    by_output = {name_of(node.outputs[0]): name_of(node) for node in original.all_nodes()}
+    kept = {name_of(node) for node in upgraded.all_nodes()}
     names = UniqueNames(originals)
-    for node in all_nodes(upgraded):
+    for node in upgraded.all_nodes():
         replaced = by_output.get(name_of(node.outputs[0]))
         if node.name not in originals:
             node.name = replaced if replaced and replaced not in kept else names(f"{node.op_type}_for_opset")

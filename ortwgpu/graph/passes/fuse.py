@@ -23,7 +23,7 @@ FUSED_DOMAIN = "ortwgpu.fused"
 def fuse(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:
     changed = False
     for provider, compiler in capable(providers, Compiler):
-        for each in list(all_graphs(graph)):
+        for each in all_graphs(graph):
             changed |= _fuse_graph(each, provider.name, compiler)
     if changed:
         try:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ortwgpu.graph.history import History, Replaced
 from ortwgpu.graph.passes.partition import place, short_name
 from ortwgpu.ir.annotations import BODY
 from ortwgpu.ir.nodes import (
@@ -33,13 +34,18 @@ from ortwgpu.providers import NHWC_DOMAIN, DataLayout, ExecutionProvider, Kernel
 from ortwgpu.providers.base import capable
 from ortwgpu.providers.placement import PLACEMENT, assign, placement_of
 
+_CANCELLED = Replaced(
+    "merged", "It cancels against the layout step's own Transpose: the image stays channels-last on both sides."
+)
 
-def convert_layout(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:
+
+def convert_layout(graph: ir.Graph, providers: Sequence[ExecutionProvider], history: History) -> None:
     for provider, layout in capable(providers, DataLayout):
         if layout.preferred_layout() == "NHWC":
             names = UniqueNames.of(graph)
-            for each in list(all_graphs(graph)):
-                _Converter(each, provider, layout, providers, names).sweep()
+            for each in all_graphs(graph):
+                for transpose in _Converter(each, provider, layout, providers, names).sweep():
+                    history.record(transpose, _CANCELLED)
 
 
 def to_channels_last(rank: int) -> list[int]:
@@ -62,7 +68,8 @@ class _Converter:
         self.graph, self.provider, self.layout, self.providers, self.names = graph, provider, layout, providers, names
         self.twins: dict[ir.Value, ir.Value] = {}
 
-    def sweep(self) -> None:
+    def sweep(self) -> list[ir.Node]:
+        """Returns the transposes that are left without a reader."""
         for node in list(self.graph):
             rank = rank_of(node.outputs[0]) or 0
             if placement_of(node).provider != self.provider.name or rank < 3 or len(present(node.outputs)) > 1:
@@ -72,8 +79,7 @@ class _Converter:
                 self._convert(node, rank)
             elif not node.domain and self.twins.keys() & set(node.inputs):
                 self._follow(node, rank)
-        if self.twins:
-            remove_unused(self.graph)
+        return remove_unused(self.graph) if self.twins else []
 
     def _convert(self, node: ir.Node, rank: int) -> None:
         image = node.inputs[0]

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ortwgpu.errors import Fail, InvalidGraph, Unimplemented, did_you_mean, listing
 from ortwgpu.ir.annotations import INLINED_FROM
-from ortwgpu.ir.nodes import all_nodes, is_constant, name_of, present, size_of, subgraphs
+from ortwgpu.ir.nodes import is_constant, name_of, present, size_of, subgraphs
 from ortwgpu.ir.operators import READS_ONLY_SHAPE
 from ortwgpu.ir.schemas import describe, find_schema, opset_of
 from ortwgpu.options import DISABLE_CPU_FALLBACK
@@ -31,7 +31,7 @@ _SHAPE_ARITHMETIC = Refusal(
 def partition(graph: ir.Graph, providers: Sequence[ExecutionProvider], *, cpu_fallback: bool = True) -> None:
     """Without `cpu_fallback`, even shape arithmetic goes to a device, and a node on the CPU is an error."""
     shapes: set[ir.Value] = set()
-    for node in all_nodes(graph):
+    for node in graph.all_nodes():
         is_shape_arithmetic = cpu_fallback and _is_shape_arithmetic(node, shapes)
         place(node, providers, prefer_host=is_shape_arithmetic)
         if is_shape_arithmetic or (node.op_type in READS_ONLY_SHAPE and not node.domain):
@@ -104,7 +104,7 @@ def _nobody_runs(node: ir.Node, refusals: list[tuple[str, Refusal]]) -> Exceptio
 
 
 def _refuse_cpu_nodes(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:
-    fallen = [node for node in all_nodes(graph) if placement_of(node).provider == CPU]
+    fallen = [node for node in graph.all_nodes() if placement_of(node).provider == CPU]
     if not fallen:
         return
     first = fallen[0]

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import onnx
 import onnx.inliner
 import onnx_ir as ir
 
+from ortwgpu.errors import OrtError
+from ortwgpu.graph.history import Outcome, Replaced
+from ortwgpu.graph.passes.partition import short_name
 from ortwgpu.ir.annotations import INLINED_FROM
 from ortwgpu.ir.nodes import (
     UniqueNames,
     add_sources,
     all_graphs,
-    all_nodes,
+    graph_of,
     is_constant,
     name_of,
     own_values,
@@ -19,7 +24,52 @@ from ortwgpu.ir.nodes import (
     remove,
     replace_value,
 )
+from ortwgpu.ir.operators import RANDOM
 from ortwgpu.ir.schemas import OLDEST_OPSET, find_schema, opset_of
+from ortwgpu.providers import ExecutionProvider, Kernel, Refusal
+
+
+class InlineFunctionBodies:
+    """Opens a node if the first provider that can run it at all needs its body for that."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        providers: Sequence[ExecutionProvider],
+        names: UniqueNames,
+        simplify_for: Callable[[ir.Model, ExecutionProvider], None],
+    ) -> None:
+        self._model, self._providers, self._names, self._simplify_for = model, providers, names, simplify_for
+
+    def __call__(self, node: ir.Node) -> Outcome:
+        for provider in self._providers:
+            answer = provider.claim(node)
+            if isinstance(answer, Kernel):
+                return None
+            if provider is self._providers[-1] or self._claims_body(provider, node):
+                return self._inline(node, provider, answer)
+        return None
+
+    def _inline(self, node: ir.Node, provider: ExecutionProvider, refusal: Refusal) -> Outcome:
+        body = function_body(node, dict(self._model.opset_imports))
+        if body is None:
+            return None
+        reason = (
+            f"{short_name(provider.name)} does not take it whole: {refusal.why.rstrip('.')}. "
+            f"ONNX defines {node.op_type} by simpler operators, and those take its place."
+        )
+        splice(graph_of(node), node, body, self._names)
+        return Replaced("inlined", reason)
+
+    def _claims_body(self, provider: ExecutionProvider, node: ir.Node) -> bool:
+        body = None if node.op_type in RANDOM else function_body(node, dict(self._model.opset_imports))
+        if body is None:
+            return False
+        try:
+            self._simplify_for(body, provider)
+        except OrtError:
+            return False
+        return all(isinstance(provider.claim(inner), Kernel) for inner in body.graph.all_nodes())
 
 
 def function_body(node: ir.Node, opsets: dict[str, int]) -> ir.Model | None:
@@ -65,7 +115,7 @@ def splice(graph: ir.Graph, node: ir.Node, body: ir.Model, names: UniqueNames) -
     for value in (value for each in all_graphs(body.graph) for value in own_values(each)):
         if value not in results and value.name not in outer:
             value.name = names(f"{node.name}/{name_of(value)}")
-    for inner in all_nodes(body.graph):
+    for inner in body.graph.all_nodes():
         inner.name = names(f"{node.name}/{inner.op_type}")
         INLINED_FROM[inner] = INLINED_FROM.get(node) or node.op_type
         add_sources(inner, [node])
