@@ -6,7 +6,7 @@ A view is one function from an object to a list of blocks (see `blocks.py`). It 
     def _(result: MyResult) -> list[Block]:
         return [Title("My result"), Facts({"Nodes": counted(len(result.rows), "node")}), *view(result.rows)]
 
-`@table_view(MyRow)` does the same for a `Table[MyRow]`. Matplotlib, ipywidgets and pygraphviz are imported
+`@table_view(MyRow)` does the same for a `Table[MyRow]`. Matplotlib and the widget libraries are imported
 only inside the functions that draw.
 """
 

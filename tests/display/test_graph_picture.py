@@ -1,4 +1,3 @@
-import itertools
 import random
 import re
 
@@ -6,7 +5,6 @@ import pytest
 
 import ortwgpu
 from ortwgpu.display.picture.boxes import group_box
-from ortwgpu.display.picture.layout import lay_out
 from ortwgpu.display.picture.wiring import Wiring
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.records import NodeView
@@ -128,12 +126,6 @@ def test_a_subgraph_is_framed():
 
 def test_a_graph_without_nodes_is_drawn():
     assert boxes(stage_of([]).graph()) == []
-
-
-def test_boxes_do_not_overlap(transformer):
-    diagram = transformer.graph().diagram()
-    for (a, (ax, ay)), (b, (bx, by)) in itertools.combinations(zip(diagram.boxes, lay_out(diagram).centres), 2):
-        assert abs(ax - bx) >= (a.width + b.width) / 2 or abs(ay - by) >= (a.height + b.height) / 2
 
 
 @pytest.mark.parametrize(

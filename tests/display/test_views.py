@@ -10,7 +10,6 @@ from bs4 import BeautifulSoup
 
 import ortwgpu
 from ortwgpu.display.as_text import as_text
-from ortwgpu.display.picture.layout import as_dot
 from ortwgpu.display.placement_views import fallback_costs
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument
@@ -154,12 +153,6 @@ def test_names_from_the_model_stay_text(hostile, tmp_path):
     assert "<script>alert(1)</script>" in "".join(pictures(hostile._repr_html_())[0].itertext())
 
 
-def test_no_name_reaches_graphviz(hostile):
-    dot = as_dot(hostile.graph().diagram()).string()
-    assert "0 -> 1" in dot
-    assert not any(word in dot for word in ("script", "a -> b", "determinant", "Det"))
-
-
 def test_a_long_table_counts_what_it_leaves_out_and_saves_whole(tmp_path):
     table = Table(Assignment(f"node{n}", f"Op{n}", CPU, "Why. " * 200) for n in range(500))
     assert len(table._repr_html_().encode()) < 110_000
@@ -217,7 +210,7 @@ import sys, ortwgpu
 session = ortwgpu.InferenceSession(ortwgpu.examples.mlp(), providers=[{CPU!r}])
 for shown in (session, session.stages, session.stages[0], session.graph()):
     repr(shown)
-print(sorted({{"matplotlib", "ipywidgets", "IPython", "pygraphviz"}} & set(sys.modules)))
+print(sorted({{"matplotlib", "ipywidgets", "IPython", "anywidget"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 

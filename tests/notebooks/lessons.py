@@ -14,6 +14,8 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
+from tests.notebooks.desktop import desktop
+
 ROOT = Path(__file__).parents[2]
 LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 LARGEST_OUTPUT_BYTES = 120_000
@@ -39,8 +41,6 @@ def printed(cell):
 
 
 def execute(notebook):
-    # Lesson 7 plants a shader key conflict, which must stay out of a dump of the whole test run.
-    environment = {name: value for name, value in os.environ.items() if name != "ORT_WEBGPU_EP_SHADER_DUMP_FILE"}
     client = NotebookClient(
         notebook,
         timeout=600,
@@ -49,7 +49,10 @@ def execute(notebook):
         coalesce_streams=True,
         resources={"metadata": {"path": ROOT / "notebooks"}},
     )
-    client.execute(env=environment)
+    with desktop() as environment:
+        # Lesson 7 plants a shader key conflict, which must stay out of a dump of the whole test run.
+        environment.pop("ORT_WEBGPU_EP_SHADER_DUMP_FILE", None)
+        client.execute(env=environment)
     # Widgets and progress bars die with their kernel. Our widgets leave a still picture, which stays.
     for cell in notebook.cells:
         if cell.cell_type == "code":

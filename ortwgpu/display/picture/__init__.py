@@ -1,7 +1,7 @@
 """The graph picture.
 
 `regions` picks the nodes, `repeats` and `folding` reduce them to a few boxes, `diagram` labels those,
-`layout` has Graphviz place them, and `svg` draws them.
+`layout` places them, and `svg` draws them.
 """
 
 from __future__ import annotations

@@ -178,15 +178,12 @@ class _Builder:
         return len(self.diagram.boxes) - 1
 
     def _label_edges(self, carried: dict[tuple[int, int], list[str]]) -> None:
-        """A shape is written once for each box that it leaves. Of too many edges, the longest are left out."""
+        """An edge is labelled with the shape that it carries. Of too many edges, the longest are left out."""
         boxes = self.diagram.boxes
         by_length = sorted(carried, key=lambda ends: (boxes[ends[0]].kind != "port") * abs(ends[1] - ends[0]))
-        labelled = set()
         for start, end in by_length[:MOST_EDGES]:
             shapes = {short_shape(self.wiring.value(value).shape) for value in carried[start, end]}
-            label = shapes.pop() if len(shapes) == 1 else ""
-            self.diagram.edges.append(Edge(start, end, "" if (start, label) in labelled else label))
-            labelled.add((start, label))
+            self.diagram.edges.append(Edge(start, end, shapes.pop() if len(shapes) == 1 else ""))
         if len(carried) > MOST_EDGES:
             self.diagram.omitted.append(counted(len(carried) - MOST_EDGES, "long edge"))
 
