@@ -6,11 +6,14 @@ BIN := $(VENV)/bin
 SHADER_DUMP := $(CURDIR)/build/shaders.log
 IS_ROOT := $(filter 0,$(shell id -u))
 APT := $(if $(IS_ROOT),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+# A lesson's `!pip` and `!ortwgpu` must find this Python. Idle BLAS threads spin, and would spoil the timings.
+LAB_ENVIRONMENT := env PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1
+PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable
 
 # $(call apt_install,why,packages)
 apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }
 
-.PHONY: help lab test lint types suite notebooks operators bench versions adapter browser
+.PHONY: help lab test lint types suite notebooks operators bench versions adapter browser screen
 .NOTPARALLEL:
 
 help:
@@ -18,19 +21,23 @@ help:
 
 lab: $(VENV)/.has-lab adapter ## open the lessons in JupyterLab
 	$(BIN)/jupyter trust notebooks/*.ipynb
-	$(BIN)/jupyter lab $(if $(IS_ROOT),--allow-root) --LabApp.default_url=/lab/tree/notebooks/01-quick-start.ipynb
+	$(BIN)/jupyter labextension disable @jupyterlab/apputils-extension:announcements
+	$(LAB_ENVIRONMENT) jupyter lab $(if $(IS_ROOT),--allow-root) \
+		--LabApp.default_url=/lab/tree/notebooks/01-quick-start.ipynb
 
-test: $(VENV)/.has-test adapter browser ## lint, types and the suite; each runs even if another fails
+test: $(VENV)/.has-test node_modules/.has-tools adapter browser screen ## lint, types and the suite; each runs even if another fails
 	@$(MAKE) --no-print-directory --keep-going lint types suite
 
-lint: $(VENV)/.has-test ## ruff, on code, tests and notebooks
+lint: $(VENV)/.has-test node_modules/.has-tools ## ruff, on code, tests and notebooks, and eslint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	node_modules/.bin/eslint --max-warnings 0
 
-types: $(VENV)/.has-test ## mypy, on the package
+types: $(VENV)/.has-test node_modules/.has-tools ## mypy and tsc, on the package
 	$(BIN)/mypy
+	node_modules/.bin/tsc
 
-suite: $(VENV)/.has-test adapter browser ## pytest, then the shader keys of the whole run; TESTS=path narrows it
+suite: $(VENV)/.has-test adapter browser screen ## pytest, then the shader keys of the whole run; TESTS=path narrows it
 	@mkdir -p build && rm -f "$(SHADER_DUMP)"
 	ORT_WEBGPU_EP_SHADER_DUMP_FILE="$(SHADER_DUMP)" $(BIN)/pytest -q -n 2 --dist worksteal $(TESTS)
 	$(BIN)/ortwgpu validate-shader-keys "$(SHADER_DUMP)"
@@ -53,8 +60,18 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(call apt_install,Python's venv module is missing.,python3-venv)
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-lab $(VENV)/.has-test: $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
+$(VENV)/.has-lab: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) ".[lab,hub]"
+	$(PIP_INSTALL) ".[ort]" || echo "The real ONNX Runtime's WebGPU provider did not install. Only lesson 9 needs it."
+	@touch $@
+
+$(VENV)/.has-test: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) ".[test]"
+	@touch $@
+
+node_modules/.has-tools: package.json
+	@command -v npm >/dev/null || $(call apt_install,Node.js checks the JavaScript.,nodejs npm)
+	npm install --no-package-lock --no-audit --no-fund --loglevel=error
 	@touch $@
 
 adapter:
@@ -65,3 +82,7 @@ adapter:
 browser:
 	@{ { command -v chromium || command -v chromium-browser; } && $(BIN)/playwright --version; } >/dev/null 2>&1 || \
 		$(call apt_install,Some tests look at JupyterLab in a browser.,chromium fonts-dejavu-core libatomic1)
+
+screen:
+	@[ "$$(uname)" != Linux ] || command -v Xvfb >/dev/null || \
+		$(call apt_install,The lessons are tested as on a desktop.,xvfb)

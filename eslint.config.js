@@ -1,0 +1,16 @@
+import js from "@eslint/js";
+
+export default [
+  { ignores: ["*", "!ortwgpu", "!eslint.config.js"] },
+  js.configs.recommended,
+  {
+    rules: {
+      // tsc reports undefined names, and knows WebGPU's.
+      "no-undef": "off",
+      eqeqeq: "error",
+      "max-len": ["error", 120],
+      "no-var": "error",
+      "prefer-const": "error",
+    },
+  },
+];
