@@ -1,4 +1,4 @@
-"""The layout of a table that is quantized in blocks, which both providers' GatherBlockQuantized read."""
+"""The layouts of weights that are quantized in blocks, which both providers read."""
 
 from __future__ import annotations
 
@@ -7,6 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+
+_FP4 = np.float32([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NF4_BELOW_ZERO = (-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036)
+_NF4_ABOVE_ZERO = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
+CODE_BOOKS = np.array([[*_FP4, *-_FP4], [*_NF4_BELOW_ZERO, 0, *_NF4_ABOVE_ZERO]], np.float32)
+"""What each 4-bit code of MatMulBnb4 stands for, by `quant_type`: a tiny float, or a quantile of the normal curve."""
 
 
 class BlockTable(NamedTuple):
@@ -53,3 +59,16 @@ def unsupported_table(node: ir.Node) -> str | None:
     if node.attributes.get_int("bits", 4) not in (2, 4, 8) or node.attributes.get_int("block_size", 128) < 1:
         return "its GatherBlockQuantized kernel takes numbers of 2, 4 or 8 bits, in blocks of one or more"
     return None
+
+
+def unsupported_code(node: ir.Node) -> str | None:
+    if node.attributes.get_int("quant_type") not in (0, 1) or not node.attributes.get_int("transB", 1):
+        return "its MatMulBnb4 kernel takes FP4 or NF4 weights, with `transB` set"
+    return None
+
+
+def check_coded_weights(codes: Any, scales: Any, count: int, block_size: int) -> None:
+    if block_size < 1 or codes.size != math.ceil(count / 2) or scales.size != math.ceil(count / block_size):
+        raise ValueError(
+            f"{codes.size} bytes and {scales.size} scales are not {count} weights in blocks of {block_size}"
+        )

@@ -2,69 +2,155 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from ortwgpu.ir.nodes import dims_of
+from ortwgpu.ir.qoperators import FLOAT_OPERATORS, Operands
 from ortwgpu.records import Dim
 
 Answer = tuple[Any, Sequence[Dim] | None]
-_FLOAT = ir.TensorType(ir.DataType.FLOAT)
-_SAME_SHAPE = ("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "RotaryEmbedding", "BiasAdd")
-_ATTENTIONS = ("Attention", "MultiHeadAttention", "GroupQueryAttention")
+Rule = Callable[..., list[Answer]]
+"""From a node and then its inputs, to the answer for each output."""
+
+_FLOAT, _INT32, _UINT8 = (ir.TensorType(ir.DataType[name]) for name in ("FLOAT", "INT32", "UINT8"))
+_MOST_INPUTS = 9
+"""A rule may name this many inputs. Those that the node lacks are None."""
+_RULES: dict[str, Rule] = {}
 
 
 def infer_contrib(node: ir.Node) -> list[Answer]:
     """A type and shape for each output. What is not known keeps the type that the file declares."""
-    first = node.inputs[0] if node.inputs else None
-    if first is None:
+    is_microsoft = node.domain == "com.microsoft" or node.op_type == "SimplifiedLayerNormalization"
+    if not is_microsoft or node.op_type not in _RULES:
         return []
-    same, dims = first.type, dims_of(first)
-    if node.op_type == "SimplifiedLayerNormalization" and node.inputs[1] is not None:
-        return [(node.inputs[1].type, dims), (_FLOAT, None)]
-    if node.domain != "com.microsoft":
-        return []
-    if node.op_type in _SAME_SHAPE:
-        return [(same, dims)]
-    if node.op_type in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
-        return [(same, dims), (_FLOAT, None), (_FLOAT, None), (same, dims)]
-    if node.op_type in _ATTENTIONS:
-        return [(same, dims and [*dims[:2], None]), *[(same, [None] * 4 if node.op_type != "Attention" else None)] * 3]
-    if node.op_type == "MatMulNBits":
-        return [(same, dims and [*dims[:-1], node.attributes.get_int("N")])]
-    if node.op_type == "GatherBlockQuantized" and node.inputs[2] is not None:
-        return [(node.inputs[2].type, _gathered_shape(node))]
-    if node.op_type in ("FusedConv", "FusedGemm"):
-        return [(same, dims and [None] * len(dims))]
-    if node.op_type == "FusedMatMul":
-        return [(same, _product_shape(node))]
-    if node.op_type in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul") and node.inputs[2] is not None:
-        return [(node.inputs[2].type, _product_shape(node))]
-    if node.op_type == "EmbedLayerNormalization" and node.inputs[2] is not None:
-        embedded = node.inputs[2].type, dims and [*dims, (dims_of(node.inputs[2]) or [None])[-1]]
-        return [embedded, (ir.TensorType(ir.DataType.INT32), dims and dims[:1]), embedded]
-    return []
+    return _RULES[node.op_type](node, *node.inputs, *[None] * _MOST_INPUTS)
 
 
-def _product_shape(node: ir.Node) -> list[Dim] | None:
-    a, b = dims_of(node.inputs[0]), dims_of(node.inputs[1])
-    if a is None or b is None or min(len(a), len(b)) < 2:
+def _rule(*op_types: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(op_types, rule))
+        return rule
+
+    return register
+
+
+def _type(value: ir.Value | None) -> Any:
+    return value and value.type
+
+
+def _shape_as(op_type: str, node: ir.Node, *inputs: ir.Value | None) -> list[Dim] | None:
+    """The shape that a standard operator gives on these inputs, with those of the node's attributes that it has."""
+    shapes = {f"x{index}": dims_of(value) for index, value in enumerate(inputs)}
+    if None in shapes.values():
         return None
+    schema = onnx.defs.get_schema(op_type, 22)
+    proto = onnx.helper.make_node(op_type, list(shapes), ["y"])
+    proto.attribute.extend(
+        ir.serde.serialize_attribute(each) for each in node.attributes.values() if each.name in schema.attributes
+    )
+    types = {name: onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()}
+    if op_type == "Where":
+        types["x0"].tensor_type.elem_type = onnx.TensorProto.BOOL
+    found = onnx.shape_inference.infer_node_outputs(schema, proto, types)["y"].tensor_type
+    known = {dim for shape in shapes.values() for dim in shape or ()}
+    dims = [dim.dim_value or (dim.dim_param if dim.dim_param in known else None) for dim in found.shape.dim]
+    return dims if found.HasField("shape") else None
+
+
+@_rule("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "RotaryEmbedding", "BiasAdd")
+def _like_the_input(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
+    return [(_type(x), dims_of(x))]
+
+
+@_rule("SimplifiedLayerNormalization")
+def _normalization(node: ir.Node, x: ir.Value, scale: ir.Value, *_: Any) -> list[Answer]:
+    return [(_type(scale), dims_of(x)), (_FLOAT, None)]
+
+
+@_rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def _skip_normalization(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
+    return [(_type(x), dims_of(x)), (_FLOAT, None), (_FLOAT, None), (_type(x), dims_of(x))]
+
+
+@_rule("EmbedLayerNormalization", "QEmbedLayerNormalization")
+def _embedding(node: ir.Node, ids: ir.Value, _segments: ir.Value, words: ir.Value, *_: Any) -> list[Answer]:
+    dims, dtype = dims_of(ids), _type(words) if node.op_type == "EmbedLayerNormalization" else _FLOAT
+    embedded = dtype, dims and [*dims, (dims_of(words) or [None])[-1]]
+    return [embedded, (_INT32, dims and dims[:1]), embedded]
+
+
+@_rule("Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention")
+def _attention(node: ir.Node, x: ir.Value, _weights: ir.Value, bias: ir.Value, *_: Any) -> list[Answer]:
+    dims, dtype = dims_of(x), _type(bias if node.op_type == "QAttention" else x)
+    cache = None if node.op_type in ("Attention", "QAttention") else [None] * 4
+    return [(dtype, dims and [*dims[:2], None]), *[(dtype, cache)] * 3]
+
+
+@_rule("MatMulNBits", "MatMulBnb4")
+def _packed_product(node: ir.Node, a: ir.Value, *_: Any) -> list[Answer]:
+    dims = dims_of(a)
+    return [(_type(a), dims and [*dims[:-1], node.attributes.get_int("N")])]
+
+
+@_rule("FusedConv", "FusedGemm")
+def _of_the_same_rank(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
+    dims = dims_of(x)
+    return [(_type(x), dims and [None] * len(dims))]
+
+
+@_rule("FusedMatMul", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
+def _product(node: ir.Node, left: ir.Value, right: ir.Value, scale: ir.Value | None, *_: Any) -> list[Answer]:
+    a, b, dtype = dims_of(left), dims_of(right), _type(scale or left)
+    if a is None or b is None or min(len(a), len(b)) < 2:
+        return [(dtype, None)]
     flags = {name: node.attributes.get_int(name, 0) for name in ("transA", "transB", "transBatchA", "transBatchB")}
     if flags["transBatchA"] or flags["transBatchB"]:
-        return [None] * max(len(a), len(b))
+        return [(dtype, [None] * max(len(a), len(b)))]
     batch = a[:-2] if len(b) == 2 or a[:-2] == b[:-2] else [None] * (max(len(a), len(b)) - 2)
-    return [*batch, a[-1 if flags["transA"] else -2], b[-2 if flags["transB"] else -1]]
+    return [(dtype, [*batch, a[-1 if flags["transA"] else -2], b[-2 if flags["transB"] else -1]])]
 
 
-def _gathered_shape(node: ir.Node) -> list[Dim] | None:
-    data, indices = node.inputs[0], dims_of(node.inputs[1])
-    table = list(dims_of(data) or ())
-    if data is None or not table or indices is None:
-        return None
+@_rule("QuantizeLinear")
+def _quantized(node: ir.Node, x: ir.Value, _scale: ir.Value, zero_point: ir.Value | None, *_: Any) -> list[Answer]:
+    return [(zero_point.type if zero_point else _UINT8, dims_of(x))]
+
+
+@_rule("DequantizeLinear")
+def _dequantized(node: ir.Node, x: ir.Value, scale: ir.Value, *_: Any) -> list[Answer]:
+    return [(_type(scale), dims_of(x))]
+
+
+@_rule(*FLOAT_OPERATORS)
+def _like_the_float_operator(node: ir.Node, *_: Any) -> list[Answer]:
+    operands = Operands.of(node.op_type, node.inputs)
+    tensors = [tensor for tensor, _scale, _zero_point in operands.quantized]
+    return [(_type(tensors[0]), _shape_as(FLOAT_OPERATORS[node.op_type], node, *operands.plain, *tensors))]
+
+
+@_rule("QGemm")
+def _quantized_gemm(node: ir.Node, *inputs: ir.Value | None) -> list[Answer]:
+    a, b, result_zero_point = inputs[0], inputs[3], inputs[8]
+    return [(result_zero_point.type if result_zero_point else _FLOAT, _shape_as("Gemm", node, a, b))]
+
+
+@_rule("DynamicQuantizeLSTM")
+def _recurrent(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
+    steps, batch, _inputs = dims_of(x) or [None] * 3
+    state = [1 + (node.attributes.get_string("direction") == "bidirectional"), batch]
+    state.append(node.attributes.get_int("hidden_size"))
+    return [(_FLOAT, [steps, *state]), (_FLOAT, state), (_FLOAT, state)]
+
+
+@_rule("GatherBlockQuantized")
+def _gathered(node: ir.Node, data: ir.Value, indices: ir.Value, scales: ir.Value, *_: Any) -> list[Answer]:
+    table, picks = list(dims_of(data) or ()), dims_of(indices)
+    if not table or picks is None:
+        return [(_type(scales), None)]
     if data.dtype == ir.DataType.UINT8:
         table[-1] = table[-1] * 8 // (node.attributes.get_int("bits", 4) or 8) if isinstance(table[-1], int) else None
     axis = range(len(table))[node.attributes.get_int("gather_axis", 0)]
-    return [*table[:axis], *indices, *table[axis + 1 :]]
+    return [(_type(scales), [*table[:axis], *picks, *table[axis + 1 :]])]

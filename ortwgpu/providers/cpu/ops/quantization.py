@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.providers.blocks import BlockTable, unsupported_table
 from ortwgpu.providers.cpu.arrays import (
     NUMPY_TYPES,
     Array,
@@ -16,12 +15,12 @@ from ortwgpu.providers.cpu.arrays import (
     per_channel,
     widen,
 )
-from ortwgpu.providers.cpu.constants import ConstantCache
 from ortwgpu.providers.cpu.ops.convolution import conv
 from ortwgpu.providers.cpu.ops.products import matmul
 from ortwgpu.providers.cpu.table import kernel, since
-from ortwgpu.providers.microsoft import MICROSOFT, unsupported_packing
+from ortwgpu.providers.microsoft import MICROSOFT
 
+QUANTIZED_TYPES = NUMPY_TYPES | {ir.DataType.INT4, ir.DataType.UINT4}
 EXACT_DEPTH = 256
 """This many products of two 8-bit differences add up to less than 2**24, where float32 holds every integer."""
 
@@ -37,8 +36,8 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
 
 
 def _round_and_saturate(steps: Array, zero_point: Array) -> Array:
-    limits = np.iinfo(zero_point.dtype)
-    return (np.rint(widen(steps)) + zero_point).clip(limits.min, limits.max).astype(zero_point.dtype)
+    limits = ir.DataType.from_numpy(zero_point.dtype)
+    return (np.rint(widen(steps)) + zero_point.astype(np.float32)).clip(limits.min, limits.max).astype(zero_point.dtype)
 
 
 def _centred(x: Array, zero_point: Array | None, dtype: type = np.float32) -> Array:
@@ -48,7 +47,8 @@ def _centred(x: Array, zero_point: Array | None, dtype: type = np.float32) -> Ar
     return result
 
 
-@kernel("QuantizeLinear", types=NUMPY_TYPES, opsets=since(10))
+@kernel("QuantizeLinear", types=QUANTIZED_TYPES, opsets=since(10))
+@kernel("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -67,7 +67,8 @@ def quantize_linear(
     return _round_and_saturate(x / _spread(scale, x, axis, block_size), _spread(zero_point, x, axis, block_size))
 
 
-@kernel("DequantizeLinear", types=NUMPY_TYPES, opsets=since(10))
+@kernel("DequantizeLinear", types=QUANTIZED_TYPES, opsets=since(10))
+@kernel("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     x: Array,
     scale: Array,
@@ -90,16 +91,17 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     return _round_and_saturate(x / scale, zero_point), scale, np.asarray(zero_point)
 
 
-def _for_each_row(parameter: Array | None) -> Array | None:
+def _for_each_row(parameter: Array) -> Array:
     """The left matrix's scale or zero point: one number, or one for each row."""
-    if parameter is None or parameter.ndim != 1:
+    if parameter.ndim != 1:
         return parameter
     return parameter.reshape(()) if parameter.size == 1 else parameter[:, None]
 
 
 @kernel("MatMulInteger", opsets=since(10))
 def matmul_integer(a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None) -> Array:
-    left, right = _centred(a, _for_each_row(a_zero_point)), _centred(b, b_zero_point)
+    left = _centred(a, None if a_zero_point is None else _for_each_row(a_zero_point))
+    right = _centred(b, b_zero_point)
     if b.ndim < 2 or a.shape[-1] != b.shape[-2]:
         # Nothing to cut into parts: a vector, which float64 sums exactly, or a mismatch, which `matmul` reports.
         return matmul(left.astype(np.float64), right.astype(np.float64)).astype(np.int64).astype(np.int32)
@@ -109,6 +111,48 @@ def matmul_integer(a: Array, b: Array, a_zero_point: Array | None = None, b_zero
     for product in products:
         result += product
     return result
+
+
+@kernel("QLinearMatMul", types=NUMPY_TYPES, opsets=since(10))
+def quantized_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero_point: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+) -> Array:
+    factor = widen(_for_each_row(a_scale)) * widen(b_scale) / widen(_for_each_row(y_scale))
+    total = matmul_integer(a, b, a_zero_point, b_zero_point)
+    return _round_and_saturate(total.astype(np.float32) * factor, _for_each_row(y_zero_point))
+
+
+@kernel("QGemm", domain=MICROSOFT)
+def quantized_gemm(
+    a: Array,
+    a_scale: Array,
+    a_zero_point: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero_point: Array,
+    c: Array | None = None,
+    y_scale: Array | None = None,
+    y_zero_point: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    """`c` is in the units of the integer product. Without a scale of its own, the result is float."""
+    total = matmul_integer(a.T if transA else a, b.T if transB else b, a_zero_point, b_zero_point)
+    if c is not None:
+        total += c
+    factor = alpha * a_scale * b_scale
+    if y_scale is None or y_zero_point is None:
+        return total.astype(np.float32) * factor
+    return _round_and_saturate(total.astype(np.float32) * (factor / y_scale), y_zero_point)
 
 
 @kernel("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -162,70 +206,3 @@ def quantized_conv(
         total += per_channel(bias, x.ndim)
     steps = total.astype(np.float32) * per_channel(x_scale * w_scale / y_scale, x.ndim)
     return _round_and_saturate(steps, y_zero_point)
-
-
-def _unpack(packed: Array, bits: int, rows: int) -> Array:
-    """The `bits`-wide numbers in each row of bytes, lowest bits first."""
-    packed = packed.view(np.uint8).reshape(rows, -1)
-    fields = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
-    return np.stack(fields, -1).reshape(rows, -1)
-
-
-@kernel("MatMulNBits", domain=MICROSOFT, refuse=unsupported_packing)
-def matmul_n_bits(
-    a: Array,
-    b: Array,
-    scales: Array,
-    zero_points: Array | None = None,
-    block_of_column: Array | None = None,
-    bias: Array | None = None,
-    *,
-    cache: ConstantCache,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Array:
-    """The product is taken in float32, which meets every `accuracy_level`."""
-
-    def dequantize() -> Array:
-        blocks = np.arange(K) // block_size if block_of_column is None else block_of_column[:K]
-        weights = _unpack(b, bits, N)[:, :K].astype(np.float32)
-        if zero_points is None:
-            weights -= 2 ** (bits - 1)
-        else:
-            is_packed = zero_points.dtype == np.uint8
-            zeros = _unpack(zero_points, bits, N) if is_packed else widen(zero_points).reshape(N, -1)
-            weights -= zeros.take(blocks, 1)
-        weights *= widen(scales).reshape(N, -1).take(blocks, 1)
-        return weights.T
-
-    result = matmul(widen(a), cache.get(dequantize, reads=(1, 2, 3, 4)))
-    if bias is not None:
-        result += widen(bias)
-    return result.astype(a.dtype, copy=False)
-
-
-@kernel("GatherBlockQuantized", domain=MICROSOFT, refuse=unsupported_table)
-def gather_block_quantized(
-    data: Array, indices: Array, scales: Array, zero_points: Array | None = None, **layout: int
-) -> Array:
-    """Only what is picked is unpacked, so that a large table stays small."""
-    table = BlockTable.of(data, scales, zero_points, **layout)
-    places = [np.arange(size) for size in table.shape]
-    places[table.gather_axis] = places[table.gather_axis][indices.ravel()]
-    blocks = [each // table.block_size if axis == table.quantize_axis else each for axis, each in enumerate(places)]
-
-    def numbers(packed: Array, at: list[Array]) -> Array:
-        elements, bits = packed[np.ix_(*at[:-1], at[-1] // table.per_element)], 8 // table.per_element
-        if bits < 8:
-            elements = (elements >> (at[-1] % table.per_element * bits).astype(np.uint8)) & (2**bits - 1)
-        return elements.astype(np.float32)
-
-    centred = numbers(data, places) - (
-        table.default_zero_point if zero_points is None else numbers(zero_points, blocks)
-    )
-    shape = (*table.shape[: table.gather_axis], *indices.shape, *table.shape[table.gather_axis + 1 :])
-    return (centred * widen(scales[np.ix_(*blocks)])).astype(scales.dtype).reshape(shape)

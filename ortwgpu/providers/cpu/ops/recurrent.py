@@ -10,7 +10,8 @@ import onnx_ir as ir
 from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
 from ortwgpu.providers.cpu.ops.activations import NAMED_ACTIVATIONS
 from ortwgpu.providers.cpu.ops.products import matmul
-from ortwgpu.providers.cpu.table import kernel, since
+from ortwgpu.providers.cpu.ops.quantization import dynamic_quantize_matmul
+from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
 
 Activation = Callable[[Array], Array]
 Step = Callable[..., tuple[Array, ...]]
@@ -25,6 +26,13 @@ def _unknown_activations(node: ir.Node) -> str | None:
     return f"its {node.op_type} kernel has no activation {unknown[0]!r}" if unknown else None
 
 
+def _project(x: Array, weights: Array, side: int, quantization: Sequence[Array]) -> Array:
+    """x times one direction's transposed weights. If those are integers, `quantization` has scales and zero points."""
+    if quantization:
+        return dynamic_quantize_matmul(x, weights[side].T, *(each[side] for each in quantization))
+    return matmul(x, weights[side].T)
+
+
 def _unroll(
     step: Step,
     activations: Sequence[str],
@@ -36,6 +44,7 @@ def _unroll(
     size: int,
     direction: str,
     layout: int,
+    quantization: Sequence[Array] = (),
 ) -> tuple[Array, ...]:
     """All hidden states, and then the last of each state. Steps past a sequence's length give zeros."""
     if layout:
@@ -53,7 +62,7 @@ def _unroll(
 
     for side in range(len(w)):
         own_functions = functions[side * per_side : (side + 1) * per_side]
-        projected = matmul(x, w[side].T)  # The input's share of every step is one large product.
+        projected = _project(x, w, side, quantization)  # The input's share of every step is one large product.
         if bias is not None:
             projected += bias[side]
         states = [np.zeros((batch, size), x.dtype) if state is None else state[side] for state in initial_states]
@@ -143,6 +152,7 @@ def gru(
     return outputs[:output_count]
 
 
+@kernel("DynamicQuantizeLSTM", domain=MICROSOFT, refuse=_unknown_activations)
 @kernel("LSTM", opsets=since(7), refuse=_unknown_activations)
 @computes_in_float32
 def lstm(
@@ -154,7 +164,7 @@ def lstm(
     initial_hidden: Array | None = None,
     initial_cell: Array | None = None,
     peepholes: Array | None = None,
-    *,
+    *quantization: Array,
     output_count: int,
     clip: float | None = None,
     input_forget: int = 0,
@@ -165,12 +175,17 @@ def lstm(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Array, ...]:
+    """DynamicQuantizeLSTM adds `quantization`: the scale and zero point of `w`, and then of `r`. Its weights come
+    transposed. It quantizes the input once, and the hidden state at every step."""
+    if quantization:
+        w, r = w.mT, r.mT
     size = r.shape[2]
     peeps = np.zeros((len(r), 3, size), x.dtype) if peepholes is None else peepholes.reshape(len(r), 3, size)
 
     def step(side: int, functions: list[Activation], projected: Array, hidden: Array, cell: Array) -> tuple[Array, ...]:
         gate, squash_candidate, squash_cell = functions
-        sums = (projected + hidden @ r[side].T).reshape(len(hidden), 4, size)  # input, output, forget, candidate
+        sums = projected + _project(hidden, r, side, quantization[2:])
+        sums = sums.reshape(len(hidden), 4, size)  # input, output, forget, candidate
         let_in = gate(_clipped(sums[:, 0] + peeps[side, 0] * cell, clip))
         keep = 1 - let_in if input_forget else gate(_clipped(sums[:, 2] + peeps[side, 2] * cell, clip))
         cell = keep * cell + let_in * squash_candidate(_clipped(sums[:, 3], clip))
@@ -179,5 +194,7 @@ def lstm(
 
     states = [initial_hidden, initial_cell]
     activations = activations or ["Sigmoid", "Tanh", "Tanh"] * len(w)
-    outputs = _unroll(step, activations, x, w, _both_biases(bias), lengths, states, size, direction, layout)
+    outputs = _unroll(
+        step, activations, x, w, _both_biases(bias), lengths, states, size, direction, layout, quantization[:2]
+    )
     return outputs[:output_count]

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.oracle import check_op, normal
+from tests.oracle import check, check_op, model_of, node, normal, ort_results
+from tests.providers.cpu.oracle import assert_matches_onnxruntime, cpu_session
+
+MICROSOFT = "com.microsoft"
 
 
 def whole(dtype, *shape):
@@ -49,3 +52,44 @@ def test_a_quantized_product():
     a, b = whole(np.uint8, 2, 5, 16), whole(np.uint8, 16, 7)
     scales, zero_point = np.float32([0.01, 0.02, 0.05]), np.uint8(128)
     check_op("QLinearMatMul", a, scales[0], zero_point, b, scales[1], zero_point, scales[2], zero_point)
+
+
+def on_both_providers(op_type, *inputs, **details):
+    check_op(op_type, *inputs, **details)
+    assert_matches_onnxruntime(op_type, *inputs, **details)
+
+
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [((5, 6, 3, 2), {"pads": [1, 0, 2, 1], "strides": [2, 1]}), ((6, 1, 3, 3), {"group": 6, "auto_pad": "SAME_UPPER"})],
+)
+@pytest.mark.parametrize("zero_points", [(), (np.uint8(131), np.uint8(7))])
+def test_an_integer_convolution_pads_with_the_zero_point(shape, geometry, zero_points):
+    on_both_providers("ConvInteger", whole(np.uint8, 2, 6, 7, 5), whole(np.uint8, *shape), *zero_points, **geometry)
+
+
+@pytest.mark.parametrize("result", [(), (np.float32(0.7), np.uint8(120))])
+def test_a_quantized_gemm_gives_floats_or_integers(result):
+    a, b = (whole(np.uint8, 9, 3), np.float32(0.02), np.uint8(128)), whole(np.uint8, 9, 5)
+    columns, bias = (abs(normal(5)) / 50, whole(np.uint8, 5)), whole(np.int16, 3, 1).astype(np.int32)
+    on_both_providers("QGemm", *a, b, *columns, bias, *result, transA=1, alpha=0.5, domain=MICROSOFT)
+
+
+def test_a_quantized_sum_broadcasts_and_needs_no_zero_point_for_its_result():
+    a, b, scales = whole(np.int8, 4, 1), whole(np.int8, 5), np.float32([0.011, 0.023, 0.0173])
+    on_both_providers("QLinearAdd", a, scales[0], np.int8(-9), b, scales[1], np.int8(3), scales[2], domain=MICROSOFT)
+
+
+@pytest.mark.parametrize("opset", [12, 13])
+def test_a_quantized_softmax_has_the_meaning_of_its_opset(opset):
+    inputs = whole(np.uint8, 2, 3, 4), np.float32(0.02), np.uint8(9), np.float32(1 / 256), np.uint8(0)
+    feeds = {f"x{index}": np.asarray(x) for index, x in enumerate(inputs)}
+    model = model_of([node("QLinearSoftmax", list(feeds), ["y"], domain=MICROSOFT, axis=1, opset=opset)], feeds)
+    check(model, feeds)
+    np.testing.assert_array_equal(cpu_session(model).run(None, feeds), ort_results(model, feeds))
+
+
+def test_quantized_attention_extends_its_past():
+    x, weights, scales = whole(np.uint8, 2, 3, 8), whole(np.uint8, 8, 24), (np.float32(0.01), abs(normal(24)) / 200)
+    inputs = x, weights, normal(24), *scales, None, np.uint8(128), whole(np.uint8, 24), normal(2, 2, 2, 5, 4)
+    on_both_providers("QAttention", *inputs, outputs=2, num_heads=2, unidirectional=1, domain=MICROSOFT)

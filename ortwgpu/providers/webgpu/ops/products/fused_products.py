@@ -1,4 +1,4 @@
-"""The products that ONNX Runtime's optimizer fuses with a transpose, a scale, an activation or a quantization."""
+"""The products that ONNX Runtime's optimizer fuses with a transpose, a scale or an activation."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ import onnx_ir as ir
 from ortwgpu.providers.microsoft import MICROSOFT
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
-from ortwgpu.providers.webgpu.kernel.formula import FormulaBuilder, calculate
+from ortwgpu.providers.webgpu.kernel.formula import FormulaBuilder
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32, FLOATS
 from ortwgpu.providers.webgpu.ops.elementwise.from_expressions import EXPRESSIONS
-from ortwgpu.providers.webgpu.ops.elementwise.quantize import dynamic_quantize_linear, matmul_integer
 from ortwgpu.providers.webgpu.ops.images.conv import convolve
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply
 
@@ -105,31 +104,3 @@ def fused_matmul(
 ) -> Tensor:
     a, b = a.move_axis(0, -2) if transBatchA else a, b.move_axis(0, -2) if transBatchB else b
     return multiply(k, _transposed(a, transA), _transposed(b, transB), alpha=alpha)
-
-
-@kernel("MatMulIntegerToFloat", domain=MICROSOFT)
-def matmul_integer_to_float(
-    k: KernelContext,
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor,
-    b_scale: Tensor,
-    a_zero_point: Tensor | None = None,
-    b_zero_point: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    sums, bias = matmul_integer(k, a, b, a_zero_point, b_zero_point), bias or k.scalar(0, FLOAT32)
-    return calculate(k, "f32(a0) * (a1 * a2) + a3", sums, a_scale, b_scale, bias, dtype=b_scale.dtype)
-
-
-@kernel("DynamicQuantizeMatMul", domain=MICROSOFT)
-def dynamic_quantize_matmul(
-    k: KernelContext,
-    a: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero_point: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    quantized, a_scale, a_zero_point = dynamic_quantize_linear(k, a)
-    return matmul_integer_to_float(k, quantized, b, a_scale, b_scale, a_zero_point, b_zero_point, bias)

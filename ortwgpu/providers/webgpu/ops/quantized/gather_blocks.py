@@ -10,9 +10,10 @@ from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.ops.indexing.gather import Addressing
+from ortwgpu.providers.webgpu.ops.quantized.quantize import WITH_FOUR_BITS, whole
 
 
-@kernel("GatherBlockQuantized", domain=MICROSOFT, refuse=unsupported_table)
+@kernel("GatherBlockQuantized", domain=MICROSOFT, types=WITH_FOUR_BITS, refuse=unsupported_table)
 def gather_block_quantized(
     k: KernelContext, data: Tensor, indices: Tensor, scales: Tensor, zero_points: Tensor | None = None, **layout: int
 ) -> Tensor:
@@ -21,7 +22,7 @@ def gather_block_quantized(
     inner = math.prod(shape[axis + 1 :])
     result = k.empty((*shape[:axis], *indices.shape, *shape[axis + 1 :]), scales.dtype)
     arguments = Addressing((shape[axis],), indices.size, inner, spread=inner).arguments("GatherBlockQuantized", indices)
-    arguments["constants"] |= {"per_element": table.per_element}
+    arguments["constants"] |= {"per_element": table.per_element, "whole": whole("element", data.dtype)}
     arguments["uniforms"] |= {
         "block_size": table.block_size,
         "blocks": scales.shape[table.quantize_axis],

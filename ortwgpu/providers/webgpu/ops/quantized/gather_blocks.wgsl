@@ -4,7 +4,7 @@ $$ import "indices.wgsl" as indices with context
 // The number at this place of a row, from the element that holds it. The lowest bits come first.
 fn number_in(element: data_scalar, place: u32) -> f32 {
 $$ if per_element == 1
-    return f32(element);
+    return f32({{ whole }});
 $$ else
     return f32(extractBits(element, place % {{ per_element }}u * {{ 8 // per_element }}u, {{ 8 // per_element }}u));
 $$ endif

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from ortwgpu.providers.microsoft import MICROSOFT
 from ortwgpu.providers.webgpu.kernel.building_blocks import as_type, check_range, pick
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
@@ -15,6 +16,7 @@ from ortwgpu.providers.webgpu.kernel.types import FLOAT32, INT32, literal
 from ortwgpu.providers.webgpu.ops.elementwise.from_expressions import EXPRESSIONS
 from ortwgpu.providers.webgpu.ops.indexing.views import split
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply
+from ortwgpu.providers.webgpu.ops.quantized.integer_products import dynamic_quantize_matmul
 
 Step = Callable[..., tuple[Tensor, ...]]
 """From a direction's number, its activations, the projected input and the states, to the new states. All float32."""
@@ -33,10 +35,18 @@ def _activated(name: str, text: str, clip: float | None = None) -> str:
     return f"({EXPRESSIONS['', name.title()](Term(f'({clipped})', FLOAT32))})"
 
 
-def _project(k: KernelContext, x: Tensor, weights: Tensor, text: str, *operands: Tensor) -> Tensor:
+def _project(
+    k: KernelContext, x: Tensor, weights: Tensor, text: str, *operands: Tensor, quantization: Sequence[Tensor] = ()
+) -> Tensor:
     """The formula `text` of `a0`, which is x times the transposed weights, and of the operands."""
+    if quantization:
+        return calculate(k, text, dynamic_quantize_matmul(k, x, weights.move_axis(0, 1), *quantization), *operands)
     formula = formula_from_text(text, [FLOAT32, *(operand.dtype for operand in operands)], FLOAT32)
     return multiply(k, x, weights.move_axis(0, 1), epilogue=Epilogue(formula, operands))
+
+
+def _of_side(tensors: Sequence[Tensor], side: int) -> list[Tensor]:
+    return [pick(tensor, 0, side) for tensor in tensors]
 
 
 def _gates(k: KernelContext, x: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -61,6 +71,7 @@ def _unroll(
     direction: str,
     layout: int,
     output_count: int,
+    quantization: Sequence[Tensor] = (),
 ) -> tuple[Tensor, ...]:
     """All hidden states, and then the last of each state. Steps past a sequence's length give zeros."""
     if layout:
@@ -78,7 +89,9 @@ def _unroll(
     with_biases = " + ".join(f"a{index}" for index in range(len(biases) + 1))
 
     for side in range(sides):
-        projected = _project(k, x, pick(w, 0, side), with_biases, *(pick(bias, 0, side) for bias in biases))
+        projected = _project(
+            k, x, pick(w, 0, side), with_biases, *_of_side(biases, side), quantization=_of_side(quantization, side)
+        )
         states: Sequence[Tensor] = [
             as_type(k, pick((state or zeros).broadcast_to((sides, batch, size)), 0, side), FLOAT32)
             for state in initial_states
@@ -167,6 +180,7 @@ def gru(
     return _unroll(k, step, names, x, w, r, [input_bias], lengths, states, direction, layout, output_count)
 
 
+@kernel("DynamicQuantizeLSTM", domain=MICROSOFT, refuse=_unknown_activations)
 @kernel("LSTM", refuse=_unknown_activations)
 def lstm(
     k: KernelContext,
@@ -178,7 +192,7 @@ def lstm(
     initial_hidden: Tensor | None = None,
     initial_cell: Tensor | None = None,
     peepholes: Tensor | None = None,
-    *,
+    *quantization: Tensor,
     output_count: int,
     activations: Sequence[str] = (),
     clip: float | None = None,
@@ -189,12 +203,17 @@ def lstm(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
+    """DynamicQuantizeLSTM adds `quantization`: the scale and zero point of `w`, and then of `r`. Its weights come
+    transposed. It quantizes the input once, and the hidden state at every step."""
+    if quantization:
+        w, r = w.move_axis(1, 2), r.move_axis(1, 2)
     peeps = (peepholes or k.scalar(0, FLOAT32)).broadcast_to((r.shape[0], 3 * r.shape[2]))
 
     def step(side: int, names: Sequence[str], projected: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
-        to_input, to_output, to_forget, candidate = _gates(
-            k, _project(k, hidden, pick(r, 0, side), "a0 + a1", projected), 4
+        sums = _project(
+            k, hidden, pick(r, 0, side), "a0 + a1", projected, quantization=_of_side(quantization[2:], side)
         )
+        to_input, to_output, to_forget, candidate = _gates(k, sums, 4)
         peep_input, peep_output, peep_forget = _gates(k, pick(peeps, 0, side), 3)
         first_gate = _activated(names[0], "a1 + a2 * a0", clip)
         keep = f"(1.0 - {first_gate})" if input_forget else _activated(names[0], "a3 + a4 * a0", clip)
@@ -204,7 +223,8 @@ def lstm(
 
     _check_gates(r, 4)
     names, states = activations or ["Sigmoid", "Tanh", "Tanh"] * w.shape[0], [initial_hidden, initial_cell]
-    return _unroll(k, step, names, x, w, r, _biases(k, bias, w), lengths, states, direction, layout, output_count)
+    biases = _biases(k, bias, w)
+    return _unroll(k, step, names, x, w, r, biases, lengths, states, direction, layout, output_count, quantization[:2])
 
 
 def _check_gates(r: Tensor, count: int) -> None:
