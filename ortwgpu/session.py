@@ -137,10 +137,10 @@ class InferenceSession(Displayable):
     def run_with_ort_values(
         self,
         output_names: Sequence[str] | None,
-        input_dict_ort_values: Any = None,
+        input_feed: Feeds | None = None,
         run_options: RunOptions | None = None,
         *,
-        input_feed: Feeds | None = None,
+        input_dict_ort_values: Any = None,
     ) -> list[OrtValue]:
         from ortwgpu.runtime.values import OrtValue
 
@@ -164,7 +164,7 @@ class InferenceSession(Displayable):
 
         return OrtValue.on(provider_for_device(device_type, self.providers), zeros(shape, element_type))
 
-    def release_captured_graph(self, graph_annotation_id: int = 0, *, graph_id: int = 0) -> None:
+    def release_captured_graph(self, graph_id: int = 0, *, graph_annotation_id: int = 0) -> None:
         """Drop all tapes. They are kept by input shapes, so the id does not matter."""
         self._build.executor.release_tapes()
 

@@ -47,7 +47,10 @@ def public(owner):
 
 
 def missing_keywords(label, theirs, ours):
-    """A keyword must exist, and be at the same position. Functions written in C++ have no keywords."""
+    """A keyword must exist, and be at the same position or be a second name for the argument there.
+
+    Functions written in C++ have no keywords.
+    """
     if not inspect.isfunction(getattr(theirs, "__func__", theirs)):
         return
     wanted, found = (
@@ -56,11 +59,13 @@ def missing_keywords(label, theirs, ours):
     )
     if any(each.kind == each.VAR_KEYWORD for each in found):
         return
-    positions = {each.name: position for position, each in enumerate(found)}
+    positional = [each.name for each in found if each.kind != each.KEYWORD_ONLY]
+    keywords = {each.name for each in found if each.kind == each.KEYWORD_ONLY}
     for position, each in enumerate(wanted):
-        if each.kind == each.POSITIONAL_OR_KEYWORD and positions.get(each.name) != position:
-            yield f"{label}({each.name})"
-        if each.kind == each.KEYWORD_ONLY and each.name not in positions:
+        if each.kind == each.POSITIONAL_OR_KEYWORD:
+            if position >= len(positional) or each.name not in (positional[position], *keywords):
+                yield f"{label}({each.name})"
+        elif each.kind == each.KEYWORD_ONLY and each.name not in (*positional, *keywords):
             yield f"{label}({each.name})"
 
 
@@ -110,17 +115,25 @@ def test_every_exception_class_can_be_named_and_catches_its_kind():
         session("(uint8[1] x) => (uint8[a,b,c] y) { y = ImageDecoder(x) }")
 
 
-def test_the_keywords_of_release_0_1_still_work():
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        "array array value providers input_feed graph_id",
+        "data arr_on_cpu ortvalue session input_dict_ort_values graph_annotation_id",
+    ],
+    ids=["ours", "ONNX Runtime's"],
+)
+def test_both_names_of_an_argument_work(keywords):
+    data, array, value, owner, feeds, graph_id = keywords.split()
     running = session("(float[1] x) => (float[1] y) { y = Neg(x) }")
     source, target = (ortwgpu.OrtValue.ortvalue_from_shape_and_type([1], "float32") for _ in range(2))
-    source.update_inplace(array=source.numpy() + 2)
-    binding = running.io_binding()
-    binding.bind_ortvalue_output("y", value=target)
-    for bind in (
-        lambda: binding.bind_cpu_input("x", array=[2]),
-        lambda: binding.bind_ortvalue_input("x", value=source),
-    ):
-        bind()
-        running.run_with_iobinding(binding)
-        assert target.numpy() == running.run_with_ort_values(None, input_feed={"x": source})[0].numpy() == -2
-    running.release_captured_graph(graph_id=0)
+    source.update_inplace(**{data: source.numpy() + 2})
+    binding = ortwgpu.IOBinding(**{owner: running if owner == "session" else running.providers})
+    binding.bind_ortvalue_output("y", **{value: target})
+    binding.bind_cpu_input("x", **{array: [3]})
+    running.run_with_iobinding(binding)
+    assert target.numpy() == -3
+    binding.bind_ortvalue_input("x", **{value: source})
+    running.run_with_iobinding(binding)
+    assert target.numpy() == running.run_with_ort_values(None, **{feeds: {"x": source}})[0].numpy() == -2
+    running.release_captured_graph(**{graph_id: 0})

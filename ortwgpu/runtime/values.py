@@ -88,8 +88,8 @@ class OrtValue:
         _BY_ADDRESS[address] = self
         return address
 
-    def update_inplace(self, data: Any = None, *, array: Any = None) -> None:
-        """`data`, also called `array`, is an array or another value."""
+    def update_inplace(self, array: Any = None, *, data: Any = None) -> None:
+        """Takes an array or another value. `data` is ONNX Runtime's name for it."""
         data = _as_array(data if array is None else array)
         if list(data.shape) != self.shape() or data.dtype != self.dtype():
             held = f"{self.dtype()}{self.shape()}"
@@ -204,20 +204,21 @@ def provider_for_device(
 class IOBinding:
     """Inputs and outputs for `run_with_iobinding`. An output bound to a device stays there, ready to be an input."""
 
-    def __init__(self, session: Any) -> None:
-        if not hasattr(session, "providers"):
-            raise InvalidArgument(f"A binding belongs to a session, not to a {type(session).__name__}.")
-        self._providers: Sequence[ExecutionProvider] = session.providers
+    def __init__(self, providers: Any = None, *, session: Any = None) -> None:
+        """Takes a session, or its providers. Here and below, a keyword is ONNX Runtime's name for the last argument."""
+        self._providers = getattr(session or providers, "providers", providers)
+        if not isinstance(self._providers, Sequence):
+            raise InvalidArgument(f"A binding belongs to a session, not to a {type(session or providers).__name__}.")
         self._places: dict[str, ExecutionProvider | None] = {}
         self.inputs: dict[str, Any] = {}
         self.output_places: dict[str, ExecutionProvider | None] = {}
         self._targets: dict[str, OrtValue] = {}
         self._results: list[OrtValue] = []
 
-    def bind_cpu_input(self, name: str, arr_on_cpu: Any = None, *, array: Any = None) -> None:
+    def bind_cpu_input(self, name: str, array: Any = None, *, arr_on_cpu: Any = None) -> None:
         self.inputs[_checked(name)] = arr_on_cpu if array is None else array
 
-    def bind_ortvalue_input(self, name: str, ortvalue: Any = None, *, value: Any = None) -> None:
+    def bind_ortvalue_input(self, name: str, value: Any = None, *, ortvalue: Any = None) -> None:
         self.inputs[_checked(name)] = ortvalue if value is None else value
 
     def bind_input(
@@ -246,7 +247,7 @@ class IOBinding:
         self.output_places[_checked(name)] = self._places[device_type]
         self._targets.pop(name, None)
 
-    def bind_ortvalue_output(self, name: str, ortvalue: Any = None, *, value: Any = None) -> None:
+    def bind_ortvalue_output(self, name: str, value: Any = None, *, ortvalue: Any = None) -> None:
         """Each run replaces the contents of the value."""
         target = ortvalue if value is None else value
         if not isinstance(target, OrtValue):
