@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ortwgpu.devices.tape import Tape
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument, did_you_mean
 
@@ -67,10 +68,22 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Blocker:
-    """Something that keeps runs from being captured and replayed."""
+    """Something that cannot be on a tape."""
 
     node: str | None
     reason: str
+
+
+@dataclass(frozen=True)
+class TapeRun:
+    """What one stretch of nodes did in the latest run."""
+
+    nodes: tuple[str, ...]
+    outcome: str
+    """Either "replayed" (its tape was ready), "patched" (sizes were filled in) or "recorded" (new commands)."""
+    planned: int
+    """How many kernels were called. Equal layers share a call."""
+    tape: Tape = field(repr=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,8 +92,23 @@ class CaptureStatus(Displayable):
     """The provider that can capture, if there is one."""
     enabled: bool
     replays: int
+    """Runs in which no tape had to be recorded."""
     tapes: int
     blockers: Table[Blocker]
+    splits: bool = False
+    """Whether blockers only cut a run into several tapes. If not, they end capture."""
+    latest: Table[TapeRun] = field(default_factory=lambda: Table([], TapeRun))
+
+
+@dataclass(frozen=True, repr=False)
+class Memory(Displayable):
+    """What the latest run needed on the device. Before the first run, only the weights are known."""
+
+    weights_bytes: int
+    peak_bytes: int
+    """With the weights."""
+    largest_bytes: int
+    """Of one tensor."""
 
 
 @dataclass(frozen=True)
@@ -203,6 +231,7 @@ class ProviderReport:
     shaders: tuple[Shader, ...] = ()
     kernel_choices: tuple[KernelChoice, ...] = ()
     notes: tuple[str, ...] = ()
+    memory: Memory | None = None
 
 
 @dataclass(frozen=True)
@@ -223,3 +252,4 @@ class Summary:
     capture: CaptureStatus
     notes: tuple[str, ...] = ()
     """What else the user should know, such as an option that has no effect here."""
+    memory: Memory | None = None

@@ -17,13 +17,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ortwgpu.descriptions import ModelMetadata, OrtEpAssignedNode, OrtEpAssignedSubgraph
+from ortwgpu.devices.sharing import warm_up
 from ortwgpu.displayable import Displayable, Table
-from ortwgpu.driver.device import warm_up
 from ortwgpu.errors import InvalidArgument, OrtError, warn
 from ortwgpu.imports import finishing_imports, import_whole
 from ortwgpu.logs import logger
 from ortwgpu.options import RunOptions, SessionOptions
-from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, KernelChoice, Shader, Stages, Summary, Transfer
+from ortwgpu.records import (
+    Adapter,
+    Assignment,
+    CaptureStatus,
+    Copy,
+    KernelChoice,
+    Memory,
+    Shader,
+    Stages,
+    Summary,
+    Transfer,
+)
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -275,6 +286,11 @@ class InferenceSession(Displayable):
         return self._build.executor.capture_status()
 
     @property
+    def memory(self) -> Memory:
+        """Bytes on the device, with the latest run's shapes."""
+        return self._build.memory()
+
+    @property
     def compatibility(self) -> dict[str, Compatibility]:
         """How well this model, if it was saved by `optimized_model_filepath`, suits each provider."""
         return dict(self._build.compatibility)
@@ -306,6 +322,7 @@ class InferenceSession(Displayable):
             stages=self.stages,
             deterministic=self._options.use_deterministic_compute,
             capture=self.capture,
+            memory=self.memory,
             notes=(*self._build.prepared.notes, *notes, *self._build.compatibility_notes()),
         )
 

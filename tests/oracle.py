@@ -1,5 +1,7 @@
 """Small models, run on WebGPU with the CPU fallback off and compared with ONNX Runtime's CPU provider."""
 
+import contextlib
+
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper, parser
@@ -56,10 +58,16 @@ def assert_close(got, want, tolerance=None):
 
 
 def check(model, feeds, want=None, tolerance=None, **provider_options):
-    """Run it plainly, captured and replayed, and return the session. `want` replaces ONNX Runtime's results."""
+    """Run it on other values and on `feeds` in turn, and return the session. `want` replaces ONNX Runtime's results.
+
+    So the results that are checked come from replays, into buffers that hold another run's leftovers.
+    """
     session = webgpu_session(model, **provider_options)
     expected = ort_results(model, feeds) if want is None else want
-    for _ in range(3):
+    others = {name: np.array(np.flip(x / 2 if x.dtype.kind == "f" else x), x.dtype) for name, x in feeds.items()}
+    for _ in range(2):
+        with contextlib.suppress(ortwgpu.OrtError):  # flipped indices or shapes need not be valid
+            session.run(None, others)
         for got, each in zip(session.run(None, feeds), expected, strict=True):
             assert_close(got, each, tolerance)
     return session

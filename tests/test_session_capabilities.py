@@ -100,7 +100,7 @@ def test_no_capability_implies_another(provider, has):
     first, cpu = running.providers
     assert tuple(name for name, kind in CAPABILITIES.items() if first.capability(kind) is not None) == has
     assert running.summary.capabilities == {first.name: has, cpu.name: ()}
-    assert running.capture.replays == ("capture" in has)
+    assert bool(running.capture.replays) == ("capture" in has)
     assert len(running.get_tuning_results()) == ("tuning" in has)
     assert any(row.cause == "fused" for row in running.assignments) == ("compile" in has)
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 PHASES = ("compile", "upload", "encode", "kernel", "wait", "download")
 WARM_UP_RUNS = 2
-"""The first compiles and uploads, and the second is captured."""
+"""The first compiles, uploads and records; the second lets the device encode ahead."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,7 +155,8 @@ def timed_run(session: InferenceSession, feeds: Feeds) -> TimedRun:
     session.run_traced(feeds, trace)
     wall_us = trace.now_us()
     events = Table(sorted(trace.events, key=lambda event: event.start_us), Event)
-    return TimedRun(events, wall_us, trace.replayed, trace.clock)
+    missed = f"; it gave no time for {trace.untimed_dispatches} of them" * bool(trace.untimed_dispatches)
+    return TimedRun(events, wall_us, trace.replayed, trace.clock + missed)
 
 
 def wall_time_us(session: InferenceSession, feeds: Feeds) -> float:

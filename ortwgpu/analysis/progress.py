@@ -6,6 +6,8 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
+from ortwgpu.imports import import_whole
+
 Item = TypeVar("Item")
 
 PATIENCE_SECONDS = 2.0
@@ -17,6 +19,5 @@ def progress(items: Collection[Item], description: str) -> Iterator[Item]:
     for done, item in enumerate(remaining, start=1):
         yield item
         if done < len(items) and time.monotonic() - began > PATIENCE_SECONDS:
-            from tqdm.auto import tqdm
-
+            tqdm = import_whole("tqdm.auto").tqdm
             yield from tqdm(remaining, description, total=len(items), initial=done, leave=False)

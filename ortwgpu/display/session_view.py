@@ -24,7 +24,14 @@ from ortwgpu.display.picture import overview
 from ortwgpu.display.placement_views import copy_summary, fallback_costs, traffic
 from ortwgpu.display.stage_views import stage_table
 from ortwgpu.display.views import view
-from ortwgpu.display.webgpu_views import adapter_line, capture_line, kernel_table, split_k_line
+from ortwgpu.display.webgpu_views import (
+    adapter_line,
+    capture_details,
+    capture_line,
+    kernel_table,
+    memory_line,
+    split_k_line,
+)
 from ortwgpu.display.wording import copy_count, counted
 from ortwgpu.records import KernelChoice, Summary
 from ortwgpu.session import InferenceSession
@@ -50,6 +57,8 @@ def headlines(summary: Summary, choices: Sequence[KernelChoice]) -> list[Block]:
         "Deterministic": "yes" if summary.deterministic else "not required",
         "Capture": capture_line(summary.capture),
     }
+    if summary.memory and summary.memory.peak_bytes:
+        facts["Device memory"] = memory_line(summary.memory)
     if any(choice.split_k for choice in choices):
         facts["Split-K"] = split_k_line(choices)
     return [
@@ -94,8 +103,9 @@ def folded_details(summary: Summary, choices: Sequence[KernelChoice]) -> list[Bl
     if choices:
         remark = counted(len(choices), "dispatch", "dispatches")
         sections.append(section("Kernel choices", remark, kernel_table(choices), in_text=False))
-    if summary.capture.blockers:
-        sections.append(section("Capture blockers", str(len(summary.capture.blockers)), view(summary.capture.blockers)))
+    if details := capture_details(capture := summary.capture):
+        remark = f"{counted(len(capture.latest), 'tape')}, {counted(len(capture.blockers), 'blocker')}"
+        sections.append(section("Capture", remark, details, in_text=bool(capture.blockers)))
     steps = " → ".join(stage.name for stage in summary.stages)
     sections.append(section("Stages", steps, [stage_table(summary.stages)], in_text=False))
     capabilities = {name: ", ".join(kinds) or "none" for name, kinds in summary.capabilities.items()}

@@ -28,9 +28,15 @@ from ortwgpu.display.placement_views import pattern
 from ortwgpu.display.views import grouped, table_view, view
 from ortwgpu.display.wording import byte_size, counted, shape_text
 from ortwgpu.providers.webgpu.codegen.shaders import KERNEL_MARK
-from ortwgpu.records import Adapter, Blocker, CaptureStatus, KernelChoice, Shader
+from ortwgpu.providers.webgpu.options import BROWSER_LIMITS
+from ortwgpu.records import Adapter, Blocker, CaptureStatus, KernelChoice, Memory, Shader, TapeRun
 
 MOST_WHOLE_SOURCE_BYTES = 30_000
+_WHY = {
+    "replayed": ": these shapes had come before",
+    "patched": ": new sizes went into the same commands",
+    "recorded": ": it was the first run, capture was off, or a kernel chose another way for new sizes",
+}
 _NOT_RUN_YET = "They are chosen when a node first runs on WebGPU: call session.run(...)."
 
 
@@ -65,28 +71,76 @@ def capture_line(capture: CaptureStatus) -> Inline:
         return "no provider can capture"
     if not capture.enabled:
         return "off"
-    if capture.blockers:
-        nodes = [blocker.node for blocker in capture.blockers if blocker.node]
+    nodes = [blocker.node for blocker in capture.blockers if blocker.node]
+    if capture.blockers and not capture.splits:
         why = [" by ", *names(nodes, most=1)] if nodes else [" ", capture.blockers[0].reason]
         return [Badge("blocked", palette.BAD), *why]
-    if not capture.tapes and not capture.replays:
-        return ["on", Muted(", once input shapes repeat")]
-    return f"on: {counted(capture.tapes, 'tape')}, {counted(capture.replays, 'replay')}"
+    outside = ["; outside the tapes: ", *names(nodes, most=1)] if nodes else []
+    if not capture.splits and capture.tapes:
+        return f"on: {counted(capture.tapes, 'tape')}, {counted(capture.replays, 'replay')}"
+    if not capture.latest:
+        return ["on", Muted(", from the first run" if capture.splits else ", once input shapes repeat"), *outside]
+    outcomes = Counter(run.outcome for run in capture.latest)
+    latest = ", ".join(f"{counted(count, 'tape')} {outcome}" for outcome, count in outcomes.items())
+    return [f"on: {counted(capture.replays, 'replay')} so far; latest run: {latest}", *outside]
 
 
 @view.register
 def _capture(capture: CaptureStatus) -> list[Block]:
     title = Title("Graph capture", provider_badge(capture.provider) if capture.provider else "")
-    return [title, Paragraph(capture_line(capture)), *(view(capture.blockers) if capture.blockers else [])]
+    return [title, Paragraph(capture_line(capture)), *capture_details(capture)]
+
+
+def capture_details(capture: CaptureStatus) -> list[Block]:
+    return [block for table in (capture.latest, capture.blockers) if table for block in view(table)]
+
+
+@table_view(TapeRun)
+def _tapes(runs: Sequence[TapeRun]) -> list[Block]:
+    if not runs:
+        return [Paragraph(Muted(f"No tapes yet. {_NOT_RUN_YET}"))]
+    rows: list[list[Inline]] = [
+        [
+            names(run.nodes, most=2),
+            f"{len(run.tape.grids):,}",
+            f"{run.planned:,}",
+            [Strong(run.outcome), _WHY[run.outcome]],
+        ]
+        for run in runs
+    ]
+    return [
+        Grid(
+            ["Tape of", "Dispatches", "Kernels planned", "Latest run"], rows, numeric=["Dispatches", "Kernels planned"]
+        )
+    ]
+
+
+def memory_line(memory: Memory) -> Inline:
+    sizes = f"{byte_size(memory.weights_bytes)} of weights"
+    if memory.peak_bytes > memory.weights_bytes:
+        sizes += f", {byte_size(memory.peak_bytes)} at the peak"
+    binding, buffer = BROWSER_LIMITS["maxStorageBufferBindingSize"], BROWSER_LIMITS["maxBufferSize"]
+    if memory.largest_bytes > buffer:
+        fit: Span = Badge(f"more than a browser's default buffer of {byte_size(buffer)}", palette.BAD)
+    elif memory.largest_bytes > binding:
+        fit = Muted(f"which a browser's default limits allow in bindings of {byte_size(binding)}")
+    else:
+        fit = Muted("which fits a browser's default limits")
+    return [f"{sizes}; the largest tensor has {byte_size(memory.largest_bytes)}, ", fit]
+
+
+@view.register
+def _memory(memory: Memory) -> list[Block]:
+    return [Title("Device memory"), Paragraph(memory_line(memory))]
 
 
 @table_view(Blocker)
 def _blockers(blockers: Sequence[Blocker]) -> list[Block]:
     if not blockers:
-        return [Paragraph(Muted("Nothing blocks capture."))]
+        return [Paragraph(Muted("Every node can be on a tape."))]
     groups = grouped(blockers, lambda blocker: pattern(blocker.reason))
     rows = [[group[0].reason, names([each.node for each in group if each.node])] for group in groups]
-    return [Grid(["Blocker", "Nodes"], rows)]
+    return [Grid(["Why it is on no tape", "Nodes"], rows)]
 
 
 @table_view(Shader)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.errors import Unimplemented
+from ortwgpu.errors import EPFail, Unimplemented
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers.registry import Kernel, KernelRegistry, Refusal
 from ortwgpu.providers.trace import Trace
@@ -20,6 +20,10 @@ HOST = "host"
 CPU = "CPUExecutionProvider"
 
 Capability = TypeVar("Capability")
+
+
+class RunAgain(EPFail):
+    """A provider's shortcut did not hold. It has changed nothing, and will not take that shortcut again."""
 
 
 class ExecutionProvider:
@@ -67,6 +71,10 @@ class ExecutionProvider:
 
     def keep(self, value: Any) -> Any:
         """A result that stays in this provider's memory after the run that made it."""
+        return value
+
+    def overwritable(self, value: Any) -> Any:
+        """For an input that the caller has bound as an output too: the value, marked so that a kernel may write it."""
         return value
 
     def running(self, trace: Trace | None) -> contextlib.AbstractContextManager[object]:

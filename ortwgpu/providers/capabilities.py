@@ -13,6 +13,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import onnx_ir as ir
 
+from ortwgpu.providers.stretch import Stretch
+from ortwgpu.records import TapeRun
+
 
 class NodeAssignmentPolicy(enum.Enum):
     ALL_NODES_ON_EP = "every node must be on the capturing provider"
@@ -36,6 +39,32 @@ class GraphCapture(Protocol):
         """Do the recorded work on new `inputs` of the same shapes; return the outputs, still on the device."""
 
     def release(self, graph_id: int) -> None: ...
+
+
+@runtime_checkable
+class StretchCapture(Protocol):
+    """`GraphCapture` that nothing blocks. The session cuts the graph wherever the host must step in, and gives each
+    stretch one `graph_id`. `run` is then a `Stretch`, the inputs are on the device, and their shapes may change."""
+
+    def is_capture_enabled(self) -> bool: ...
+
+    def can_record(self, call: Callable[..., Any]) -> bool:
+        """Whether a function from this provider's `prepare` can be part of a stretch."""
+
+    def freeze(self, array: Any) -> Any:
+        """Stands for `upload` in a stretch, where the array depends on shapes alone."""
+
+    def capture(self, graph_id: int, run: Stretch, inputs: list[Any]) -> list[Any]: ...
+
+    def is_captured(self, graph_id: int) -> bool: ...
+
+    def replay(self, graph_id: int, inputs: list[Any]) -> list[Any]: ...
+
+    def release(self, graph_id: int) -> None: ...
+
+    def latest_run(self, graph_id: int) -> TapeRun: ...
+
+    def count_tapes(self, graph_id: int) -> int: ...
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ class Trace:
     """What providers sent to their devices, in order."""
     clock: str = "host wall clock"
     """What timed the kernels."""
+    untimed_dispatches: int = 0
+    """Those for which the device's clock gave no time."""
     replayed: bool = False
     began_ns: int = field(default_factory=time.perf_counter_ns)
 

@@ -16,11 +16,12 @@ from ortwgpu.options import FAIL_ON_SUBOPTIMAL, RunOptions, SessionOptions
 from ortwgpu.providers import Compatibility, ExecutionProvider
 from ortwgpu.providers.capabilities import CAPABILITIES
 from ortwgpu.providers.trace import Trace
-from ortwgpu.records import Assignment, Copy
+from ortwgpu.records import Assignment, Copy, Memory
 from ortwgpu.runtime import tuning
 from ortwgpu.runtime.chrome_trace import SessionProfile
 from ortwgpu.runtime.executor import DeviceFeed, Executor
-from ortwgpu.runtime.plan import Place, RunState
+from ortwgpu.runtime.run_state import RunState
+from ortwgpu.runtime.schedule import Place
 from ortwgpu.runtime.values import IOBinding, OrtValue
 
 _DEFAULT_RUN_OPTIONS = RunOptions()
@@ -79,8 +80,17 @@ class Build:
         places = binding.output_places
         if not places:
             raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
-        results = self.run(list(places), binding.inputs, run_options, profile=profile, places=places)
+        results = self.run(list(places), self._bound_feeds(binding), run_options, profile=profile, places=places)
         binding.deliver([OrtValue(result, place) for result, place in zip(results, places.values())])
+
+    def _bound_feeds(self, binding: IOBinding) -> dict[str, Any]:
+        """A value that is bound as both an input and an output of one node, as a cache is, may be written in place."""
+        feeds, targets = self.unwrap(binding.inputs), binding._targets
+        for name, outputs in self.executor.successors.items() if targets else ():
+            feed, value = feeds.get(name), binding.inputs.get(name)
+            if type(feed) is DeviceFeed and value in map(targets.get, outputs):
+                feeds[name] = DeviceFeed(feed.provider.overwritable(feed.content), *feed[1:])
+        return feeds
 
     @staticmethod
     def unwrap(feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,8 +117,13 @@ class Build:
         return snapshot.assignments(self.prepared.model.graph)
 
     def copies(self) -> Table[Copy]:
-        replayer = self.executor.replayer
-        return snapshot.copies(self.prepared.model.graph, replayer is not None and replayer.is_active)
+        frozen, rows = self.executor.frozen_copies(), snapshot.copies(self.prepared.model.graph, False)
+        return Table((dataclasses.replace(row, every_run=row.node not in frozen) for row in rows), Copy)
+
+    def memory(self) -> Memory:
+        measured = next((memory for provider in self.providers if (memory := provider.report().memory)), None)
+        sizes = self.executor.weight_sizes
+        return measured or Memory(sum(sizes), sum(sizes), max(sizes, default=0))
 
     def capabilities(self) -> dict[str, tuple[str, ...]]:
         return {

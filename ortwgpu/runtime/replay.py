@@ -1,4 +1,4 @@
-"""Decides which runs are captured and replayed, and names what stands in the way.
+"""For a provider that can only capture a whole run: decides which are replayed, and names what stands in the way.
 
 When a set of input shapes comes a second time, the capturing provider keeps that run. Whatever the host worked out
 during it is frozen, which is right only if it depends on shapes alone. So every dynamic value that the host would
@@ -23,7 +23,7 @@ from ortwgpu.ir.nodes import present, subgraphs
 from ortwgpu.providers import HOST, ExecutionProvider, GraphCapture, NodeAssignmentPolicy
 from ortwgpu.providers.placement import kernel_of
 from ortwgpu.records import Blocker, CaptureStatus
-from ortwgpu.runtime.plan import Plan
+from ortwgpu.runtime.schedule import Schedule
 
 MOST_SHAPES = 256
 """How many sets of input shapes are remembered. The least recently used is forgotten, and its tape released."""
@@ -37,19 +37,21 @@ class _Recording:
 
 
 class Replayer:
-    def __init__(self, plan: Plan, memories: Memories, provider: ExecutionProvider, capture: GraphCapture) -> None:
+    def __init__(
+        self, schedule: Schedule, memories: Memories, provider: ExecutionProvider, capture: GraphCapture
+    ) -> None:
         self.provider, self._capture = provider, capture
-        self._on_device = [place is not None and place.memory == provider.memory for place in plan.output_places]
+        self._on_device = [place is not None and place.memory == provider.memory for place in schedule.output_places]
         if provider.memory == HOST:
-            self._on_device = [True] * len(plan.output_places)
-        self.blockers = list(_find_blockers(plan.graph, memories, provider, capture.node_assignment_policy))
-        for value, on_device in zip(plan.graph.outputs, self._on_device):
+            self._on_device = [True] * len(schedule.output_places)
+        self.blockers = list(_find_blockers(schedule.graph, memories, provider, capture.node_assignment_policy))
+        for value, on_device in zip(schedule.graph.outputs, self._on_device):
             if not on_device and value.producer() is None and label_of(value) == Label.DYNAMIC:
                 self.blockers.append(
                     Blocker(None, f"The input {value.name!r} is returned without reaching the device.")
                 )
         if not self.blockers:
-            self.blockers = list(_dynamic_uploads(plan.graph))
+            self.blockers = list(_dynamic_uploads(schedule.graph))
         self.replays = 0
         self._seen: OrderedDict[Hashable, _Recording] = OrderedDict()
 
@@ -91,6 +93,9 @@ class Replayer:
         results = self._capture.capture(recording.graph_id, run, inputs)
         recording.host_outputs = frozen
         return results
+
+    def freezes(self, copy: ir.Node) -> bool:
+        return self.is_active and label_of(copy.outputs[0]) != Label.DYNAMIC
 
     def release(self) -> None:
         while self._seen:

@@ -36,7 +36,9 @@ def ours(path, feeds, runs, vary):
     rows = []
 
     def note(when):
-        device = {name: size / MB for name, size in session.providers[0].engine.memory().items()}
+        allocated = session.providers[0].workspace.buffers.allocated_bytes
+        on_device = vars(session.memory) | {"allocated_bytes": allocated}
+        device = {name: size / MB for name, size in on_device.items()}
         rows.append((when, resident("VmRSS"), resident("VmHWM"), device))
 
     for done in range(1, runs + 1):

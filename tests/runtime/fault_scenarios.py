@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 import ortwgpu
-from ortwgpu.driver.native import OutOfDeviceMemory
+from ortwgpu.devices.protocol import OutOfDeviceMemory
 from ortwgpu.providers import CPU
 from ortwgpu.providers.webgpu.tape.buffers import Buffer
 from tests.fakes import WEBGPU, assert_same, floats, parse, refused, session
@@ -98,7 +98,7 @@ def eight_threads():
 
 
 def failed_allocations():
-    native = layer().providers[0].engine.device.native
+    native = layer().providers[0].workspace.shared.current.gpu
     create = native.create_buffer
 
     def failing_at(calls):
@@ -127,22 +127,22 @@ def failed_allocations():
 
 def a_lost_device():
     replaying, split = layer(), layer(SPLIT)
-    device = replaying.providers[0].engine.device
+    device = replaying.providers[0].workspace.shared
     value = ortwgpu.OrtValue.ortvalue_from_numpy(floats(4, 16), "webgpu")
     for _ in range(2):
         for seed in range(4):
             assert_right(replaying, seed=seed)
             assert_right(split, seed=seed)
-        device.native.lose()
+        device.current.gpu.lose()
     refused("EP_FAIL", "lost", value.numpy)
     refused("EP_FAIL", "lost", replaying.run, None, {"x": value})
 
-    for step in ("write", "create_buffer", "bind", "encode", "submit", "start_reading", "wait"):
-        native = device.native
+    for step in ("write", "create_buffer", "bind", "encoder", "submit", "start_reading", "wait"):
+        native = device.current.gpu
         proceed = getattr(native, step)
         setattr(native, step, lambda *a, native=native, proceed=proceed, **k: native.lose() or proceed(*a, **k))
         refused("EP_FAIL", "(?i)lost|device", assert_right, replaying)
-        assert device.native is not native
+        assert device.current.gpu is not native
     assert_right(replaying)
     assert_right(layer())
 

@@ -61,7 +61,7 @@ def test_values_made_without_a_session_are_inputs_and_outputs():
         source.update_inplace(floats(5, seed=seed))
         running.run_with_iobinding(binding)
         assert_same([target.numpy(), *binding.copy_outputs_to_cpu()], [2 * floats(5, seed=seed) + 1] * 2)
-    assert running.capture.replays == 2
+    assert running.capture.replays == 3
 
 
 @each_device

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import traceback
 from dataclasses import dataclass
 
 from ortwgpu.analysis.arguments import check_session, feeds_for
 from ortwgpu.analysis.review import computation, execution, platform
 from ortwgpu.analysis.review.evidence import Rule, gather
 from ortwgpu.displayable import Displayable, Table
-from ortwgpu.errors import EPFail
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+from ortwgpu.providers.webgpu.tape.checks import BrokenRule
 from ortwgpu.session import Feeds, InferenceSession
 
 RULES = (*computation.RULES, *execution.RULES, *platform.RULES)
@@ -62,11 +61,8 @@ def review(session: InferenceSession, feeds: Feeds | None = None) -> Review:
     return Review(Table(dict.fromkeys(findings), Finding), RULES, tuple(notes), len(evidence.dispatches))
 
 
-def _why_the_run_stopped(error: EPFail) -> Finding:
-    """The provider enforces some rules on every run. The function that raised says which one was broken."""
-    raiser = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)][-1]
-    for rule in RULES:
-        if any(function.__code__ is raiser for function in rule.enforced_by):
-            message, _, detail = error.message.partition("\n")
-            return Finding(rule.category, error.node, message, rule.name, detail.strip("\n"))
-    raise error
+def _why_the_run_stopped(error: BrokenRule) -> Finding:
+    """The provider enforces some rules on every run."""
+    category = next(rule.category for rule in RULES if rule.name == error.rule)
+    message, _, detail = error.message.partition("\n")
+    return Finding(category, error.node, message, error.rule, detail.strip("\n"))

@@ -12,8 +12,6 @@ from ortwgpu.ir.schemas import NEWEST_OPSET, STANDARD_DOMAINS
 from ortwgpu.providers import KernelRegistry
 from ortwgpu.providers.webgpu.codegen import shaders
 from ortwgpu.providers.webgpu.ops import BUILT_IN
-from ortwgpu.providers.webgpu.tape import checks
-from ortwgpu.providers.webgpu.tape.programs import Program, ProgramCache
 
 _DIRECT_ACCESS = r"\b\w+_storage\d+\b|var<\s*storage"
 _HALF_VARIABLE = r"\bvar(?:<\w+>)?\s+(\w+)\s*(?::[^=;]*(?:f16|vec\dh)|=\s*(?:[\w<]*f16|vec\dh|-?[\d.]+h\b))"
@@ -94,11 +92,11 @@ def _opset_ranges(registry: KernelRegistry) -> dict[tuple[str, str], list[tuple[
 
 
 RULES = (
-    Rule("computation", "keys", "One key means one shader text.", one_text_for_each_key, (ProgramCache._validate,)),
+    Rule("computation", "keys", "One key means one shader text.", one_text_for_each_key),
     Rule("computation", "accessors", "Storage is reached only through accessors.", storage_only_through_accessors),
     Rule("computation", "opsets", "Opset ranges have no gaps, and end at a known opset.", opset_ranges_are_whole),
     Rule("computation", "accumulation", "Sums are kept in float32.", sums_in_float32),
     Rule("computation", "exchange", "A weak compare-exchange is retried.", exchanges_are_retried),
-    Rule("computation", "uniforms", "Every uniform fits 32 bits.", enforced_by=(checks.pack_uniforms,)),
-    Rule("computation", "compiles", "The compiler accepts the WGSL.", enforced_by=(Program.pipeline,)),
+    Rule("computation", "uniforms", "Every uniform fits 32 bits."),
+    Rule("computation", "compiles", "The compiler accepts the WGSL."),
 )

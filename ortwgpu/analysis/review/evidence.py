@@ -6,16 +6,14 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ortwgpu.errors import EPFail
 from ortwgpu.options import RunOptions
 from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
 from ortwgpu.providers.webgpu.codegen.shaders import KERNEL_MARK
-from ortwgpu.providers.webgpu.kernel.tensor import Tensor
-from ortwgpu.providers.webgpu.tape.commands import DispatchRecord
-from ortwgpu.runtime.values import OrtValue
+from ortwgpu.providers.webgpu.tape.checks import BrokenRule
+from ortwgpu.providers.webgpu.tape.reports import DispatchRecord
 from ortwgpu.session import Feeds, InferenceSession
 
 
@@ -26,9 +24,7 @@ class Evidence:
     dispatches: list[DispatchRecord]
     repeated: list[DispatchRecord]
     """The dispatches of a second run with the same feeds."""
-    fed_tensors: frozenset[int]
-    """The feeds that were on the device already."""
-    error: EPFail | None
+    error: BrokenRule | None
 
 
 class Breach(NamedTuple):
@@ -43,8 +39,7 @@ class Rule:
     name: str
     statement: str
     check: Callable[[Evidence], Iterable[Breach]] | None = field(default=None, repr=False)
-    enforced_by: tuple[Callable[..., Any], ...] = field(default=(), repr=False)
-    """The provider's own functions that stop a run which breaks it."""
+    """None for a rule that the provider itself enforces, by raising `BrokenRule`."""
 
 
 def gather(session: InferenceSession, provider: WebGpuExecutionProvider, feeds: Feeds) -> Evidence:
@@ -56,12 +51,10 @@ def gather(session: InferenceSession, provider: WebGpuExecutionProvider, feeds: 
             session.run(None, feeds, no_replay)
         for trace in traces:
             session.run_traced(feeds, trace, no_replay)
-    except EPFail as stop:
+    except BrokenRule as stop:
         error = stop
     first, second = ([each for each in trace.dispatches if isinstance(each, DispatchRecord)] for trace in traces)
-    contents = [feed.content for feed in feeds.values() if isinstance(feed, OrtValue)]
-    fed_tensors = frozenset(each.storage.serial for each in contents if isinstance(each, Tensor))
-    return Evidence(session, provider, first, second, fed_tensors, error)
+    return Evidence(session, provider, first, second, error)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,42 +6,42 @@ from collections.abc import Iterator
 from typing import Any
 
 from ortwgpu.analysis.review.evidence import Breach, Evidence, Rule
-from ortwgpu.providers.webgpu.tape import checks
-from ortwgpu.providers.webgpu.tape.commands import DispatchRecord
+from ortwgpu.providers.webgpu.tape.reports import DispatchRecord
 
 
 def tensors_end_with_their_run(evidence: Evidence) -> Iterator[Breach]:
-    earlier = {bound.tensor for record in evidence.dispatches for bound in record.ranges} - evidence.fed_tensors
+    earlier = {bound.storage for record in evidence.dispatches for bound in record.tensors if bound.is_own}
     for record in evidence.repeated:
-        for bound in record.ranges:
-            if bound.tensor in earlier and not bound.is_constant:
+        for bound in record.tensors:
+            if bound.storage in earlier:
                 yield Breach(
                     record.node,
                     f"The program {record.dispatch.name!r} binds {bound.accessor.name} to a tensor from an earlier "
-                    "run, whose buffer has gone back to the pool. A kernel may keep only constants.",
+                    "run, whose contents are gone. A kernel may keep only constants.",
                 )
 
 
 def atomics_start_from_a_fill(evidence: Evidence) -> Iterator[Breach]:
-    written: set[int] = set()
+    written: set[object] = set()
     for record in evidence.dispatches:
-        for bound in record.ranges:
-            if bound.accessor.access == "atomic" and bound.tensor not in written:
+        for bound in record.tensors:
+            if bound.accessor.access == "atomic" and bound.is_own and bound.storage not in written:
                 yield Breach(
                     record.node,
                     f"The program {record.dispatch.name!r} adds to {bound.accessor.name}, which no dispatch has "
                     "filled. A pooled buffer holds leftovers: make the tensor with k.full.",
                 )
-        written.update(bound.tensor for bound in record.ranges if bound.accessor.access != "read")
+        written.update(bound.storage for bound in record.tensors if bound.accessor.access != "read")
 
 
 def replays_would_be_right(evidence: Evidence) -> Iterator[Breach]:
     capture = evidence.session.capture
-    if evidence.error or capture.blockers or not capture.enabled:
+    if evidence.error or not capture.enabled:
         return
+    never_replayed = {blocker.node for blocker in capture.blockers}
     first, second = _work_by_node(evidence.dispatches), _work_by_node(evidence.repeated)
     for node in first | second:
-        if first.get(node) != second.get(node):
+        if node not in never_replayed and first.get(node) != second.get(node):
             yield Breach(
                 node,
                 "Its kernel is declared pure, but gave other dispatches for the same inputs. A replay would repeat "
@@ -59,8 +59,7 @@ def _work_by_node(records: list[DispatchRecord]) -> dict[str | None, list[Any]]:
 
 def notes(evidence: Evidence) -> Iterator[str]:
     if blockers := evidence.session.capture.blockers:
-        culprit = f", first because of {blockers[0].node!r}" if blockers[0].node else ""
-        yield f"Runs are not captured{culprit}. {blockers[0].reason}"
+        yield f"A run is not one tape, first because of {blockers[0].node!r}. {blockers[0].reason}"
 
 
 RULES = (
@@ -68,7 +67,6 @@ RULES = (
         "execution",
         "overlap",
         "A writable binding overlaps no other, and is no constant. Disjoint segments of one buffer are allowed.",
-        enforced_by=(checks.check_aliasing,),
     ),
     Rule("execution", "lifetime", "No pooled tensor outlives its run.", tensors_end_with_their_run),
     Rule("execution", "fill", "Atomics start from a fill, on every run.", atomics_start_from_a_fill),

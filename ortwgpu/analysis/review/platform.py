@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from ortwgpu.analysis.review.evidence import Breach, Evidence, Rule, kernel_text, lines_with
-from ortwgpu.errors import EPFail, listing
+from ortwgpu.errors import listing
 from ortwgpu.ir.nodes import all_nodes
 from ortwgpu.providers.placement import kernel_of
 from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.options import BROWSER_LIMITS
 from ortwgpu.providers.webgpu.tape import checks
-from ortwgpu.providers.webgpu.tape.buffers import BufferPool
-from ortwgpu.providers.webgpu.tape.commands import DispatchRecord
+from ortwgpu.providers.webgpu.tape.checks import BrokenRule
+from ortwgpu.providers.webgpu.tape.reports import DispatchRecord
 
 _FEATURES = {
     "shader-f16": r"\bf16\b",
@@ -42,10 +41,7 @@ def fits_a_browser(evidence: Evidence) -> Iterator[Breach]:
     for record in evidence.dispatches:
         if record.node in users_nodes and (excess := _excess_in_a_browser(record, evidence.provider.target)):
             yield Breach(record.node, f"With a browser's default limits this would fail. {excess}")
-        sizes: Counter[str] = Counter()
-        for bound in record.ranges:
-            sizes[bound.accessor.name] += bound.size
-        for name, size in sizes.items():
+        for name, size in ((bound.accessor.name, bound.storage.nbytes) for bound in record.tensors):
             if size > largest:
                 message = (
                     f"The tensor bound to {name} takes {size:,} bytes, and a browser's maxBufferSize is {largest:,}."
@@ -63,10 +59,8 @@ def _excess_in_a_browser(record: DispatchRecord, target: Target) -> str:
     options = dataclasses.replace(target.options, limits="browser")
     browser = Target(options.restrict(target.adapter), options)
     try:
-        checks.check_program(
-            record.dispatch, record.source, len(record.ranges) + (record.dispatch.fault is not None), browser
-        )
-    except EPFail as excess:
+        checks.check_program(record.dispatch, record.source, len(checks.writable_slots(record.dispatch)), browser)
+    except BrokenRule as excess:
         return excess.message
     return ""
 
@@ -79,7 +73,7 @@ def notes(evidence: Evidence) -> Iterator[str]:
     adapting = dict.fromkeys(
         str(record.node)
         for record in records
-        if any(bound.size > BROWSER_LIMITS["maxStorageBufferBindingSize"] for bound in record.ranges)
+        if any(bound.storage.nbytes > BROWSER_LIMITS["maxStorageBufferBindingSize"] for bound in record.tensors)
         or (record.node not in users_nodes and _excess_in_a_browser(record, evidence.provider.target))
     )
     if adapting:
@@ -95,7 +89,6 @@ RULES = (
         "platform",
         "limits",
         "Bindings, buffers, workgroups and grids keep to the session's limits, and atomics to its determinism.",
-        enforced_by=(checks.check_program, checks.grid_for, BufferPool.create),
     ),
     Rule("platform", "options", "Every option that was given takes effect.", options_take_effect),
     Rule("platform", "browser", "Nothing needs more than a browser's default limits.", fits_a_browser),

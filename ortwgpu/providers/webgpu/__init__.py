@@ -1,6 +1,6 @@
 """The WebGPU provider, on wgpu. Importing it touches no device."""
 
-from ortwgpu.driver.device import NO_ADAPTER_HELP, list_adapters
+from ortwgpu.devices.sharing import NO_ADAPTER_HELP, list_adapters
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor

@@ -5,28 +5,30 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.driver.device import find_device
-from ortwgpu.ir.nodes import is_constant, size_of, subgraphs
+from ortwgpu.devices.sharing import find_device
+from ortwgpu.ir.nodes import is_constant, size_of
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers import NHWC_DOMAIN, ExecutionProvider, Kernel, KernelRegistry, Refusal
 from ortwgpu.providers.base import Capability
 from ortwgpu.providers.registry import device_tensors
 from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu.fusion import Fuser
-from ortwgpu.providers.webgpu.kernel.context import KernelContext, Target
-from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
+from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, DEVICE_TYPES
 from ortwgpu.providers.webgpu.ops import BUILT_IN
 from ortwgpu.providers.webgpu.options import WebGpuOptions
-from ortwgpu.providers.webgpu.tape import recipes
-from ortwgpu.providers.webgpu.tape.commands import Origin
+from ortwgpu.providers.webgpu.tape.calls import KernelCall
+from ortwgpu.providers.webgpu.tape.capture import Capture
+from ortwgpu.providers.webgpu.tape.transfers import Transfers
+from ortwgpu.providers.webgpu.tape.tuning import Tuner
+from ortwgpu.providers.webgpu.tape.workspace import Workspace
 from ortwgpu.records import ProviderReport
 
 
@@ -49,26 +51,20 @@ class WebGpuExecutionProvider(ExecutionProvider):
         return changed
 
     def attach(self, options: SessionOptions) -> WebGpuExecutionProvider:
-        from ortwgpu.providers.webgpu.tape.capture import Tapes  # these load wgpu
-        from ortwgpu.providers.webgpu.tape.engine import Engine
-        from ortwgpu.providers.webgpu.tape.tuning import Tuner
-
-        device = find_device(self.options.adapter_index, self.options.power_preference == "low-power")
+        own = self.options
+        shared = find_device(own.device, own.adapter_index, own.power_preference == "low-power")
         attached = copy.copy(self)
-        attached.memory = f"webgpu:{device.index}"
-        attached.target = Target(
-            self.options.restrict(device.adapter), self.options, bool(options.use_deterministic_compute)
-        )
-        attached.engine = Engine(device, attached.target)
-        attached._signatures = {}
-        attached._tuner = Tuner(attached.engine)
-        attached._capabilities = Tapes(attached.engine), Fuser(attached.target), _Layout(self.options), attached._tuner
+        attached.memory = f"webgpu:{shared.name}"
+        attached.target = target = Target(own.restrict(shared.adapter), own, bool(options.use_deterministic_compute))
+        attached.workspace = workspace = Workspace(shared, target)
+        attached._transfers, attached._tuner = Transfers(workspace), Tuner(workspace)
+        attached._capabilities = Capture(workspace), Fuser(target), _Layout(own), attached._tuner
         return attached
 
     target: Target
-    engine: Any
-    _tuner: Any
-    _signatures: dict[Hashable, int]
+    workspace: Workspace
+    _transfers: Transfers
+    _tuner: Tuner
     _capabilities: Sequence[Any] = ()
 
     def capability(self, kind: type[Capability]) -> Capability | None:
@@ -107,67 +103,28 @@ class WebGpuExecutionProvider(ExecutionProvider):
         return None
 
     def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
-        engine, tuner, target, function = self.engine, self._tuner, self.target, kernel.function
-        origin = Origin(node.name, node.op_type)
-
-        def plan(inputs: Sequence[Any]) -> tuple[list[Dispatch], Any]:
-            context = KernelContext(target, tuner if tuner.has_a_say else None, origin)
-            return context.dispatches, function(context, *inputs, **arguments)
-
-        def plan_or_follow(inputs: Sequence[Any]) -> tuple[list[Dispatch], Any]:
-            known, (description, storages) = engine.stream.recipes, recipes.describe(inputs)
-            if description is None or tuner.has_a_say:
-                return plan(inputs)
-            key = signature, description
-            if (recipe := known.get(key)) is not None:
-                return recipe.follow(storages)
-            dispatches, outputs = plan(inputs)
-            if key not in known:
-                if len(known) >= recipes.MOST_RECIPES:
-                    known.clear()
-                known[key] = recipes.Recipe.of(storages, dispatches, outputs)
-            return dispatches, outputs
-
-        def call(*inputs: Any) -> Any:
-            dispatches, outputs = (plan if signature is None else plan_or_follow)(inputs)
-            if dispatches:
-                engine.record(dispatches, origin)
-            return outputs
-
-        signature = self._signature(node, kernel)
-        return call
-
-    def _signature(self, node: ir.Node, kernel: Kernel) -> int | None:
-        """A number that nodes which may share recipes have in common."""
-        is_ours = str(getattr(kernel.function, "__module__", None)).startswith(__package__) and "node" not in (
-            kernel.keywords or ()
-        )
-        if not is_ours or subgraphs(node) or self.options.validation_mode == "full":
-            return None
-        return self._signatures.setdefault(recipes.signature_of(node), len(self._signatures))
+        return KernelCall(self.workspace, kernel, node, arguments, self._tuner)
 
     def running(self, trace: Trace | None) -> contextlib.AbstractContextManager[object]:
-        return self.engine.running(trace)
+        return self.workspace.running(trace)
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return self.engine.stream.upload(array)
+        return self._transfers.upload(array)
 
     def upload_constant(self, array: np.ndarray) -> Tensor:
-        return Tensor.constant(array)
+        return Tensor.constant(array, is_weight=True)
 
     def download(self, value: Tensor) -> np.ndarray:
         return self.download_all([value])[0]
 
     def download_all(self, values: Sequence[Tensor]) -> list[np.ndarray]:
-        return self.engine.stream.download(values)
+        return self._transfers.download(values)
 
     def keep(self, value: Tensor) -> Tensor:
-        context = KernelContext(self.target)
-        kept = context.empty(value.shape, value.dtype)
-        kept.storage.is_lasting = True
-        context.copy(value, kept, "moves a bound output out of the pool")
-        self.engine.stream.record(context.dispatches, Origin(None, "output"))
-        return kept
+        return self._transfers.keep(value)
+
+    def overwritable(self, value: Tensor) -> Tensor:
+        return self._transfers.overwritable(value)
 
     def get_options(self) -> dict[str, str]:
         return self.options.as_text()
@@ -180,7 +137,12 @@ class WebGpuExecutionProvider(ExecutionProvider):
             notes.append("splitK is atomic, but use_deterministic_compute turns it off.")
         if self.target.deterministic and self.options.enable_tuning:
             notes.append("enableTuning is set, but use_deterministic_compute bars choices by timing.")
-        return ProviderReport(self.target.adapter, self.engine.shaders(), self.engine.kernel_choices(), tuple(notes))
+        if not self.workspace.may_append:
+            notes.append(
+                "Caches are copied on every run, since a sequence was shorter than its cache, as with padding."
+            )
+        history, shaders = self.workspace.history, self.workspace.programs.rows()
+        return ProviderReport(self.target.adapter, shaders, history.kernel_choices(), tuple(notes), history.memory())
 
 
 class _Layout:

@@ -78,11 +78,12 @@ def test_every_buffer_cache_mode_gives_the_same_results(mode):
 def test_the_pool_and_the_tapes_stay_bounded_over_many_shapes():
     nodes = [node("Softmax", ["x"], ["a"]), node("Softmax", ["a"], ["b"]), node("Add", ["a", "b"], ["y"])]
     session = webgpu_session(model_of(nodes, {"x": normal(1, 1)}, dynamic=True), validationMode="basic")
+    largest = 0
     for rows in [*range(1, 201), *range(200, 0, -1)]:
         np.testing.assert_allclose(session.run(None, {"x": np.zeros((rows, 512), np.float32)})[0], 2 / 512, rtol=1e-5)
-    memory = session.providers[0].engine.memory()
-    assert memory["peak_pooled_bytes"] <= 2 * memory["peak_live_bytes"] + 2**16
-    assert 0 < session.capture.tapes <= 64
+        largest = max(largest, session.memory.peak_bytes)
+        assert session.providers[0].workspace.buffers.allocated_bytes <= 2 * largest + 5 * 2**20
+    assert session.capture.tapes == 1
 
 
 def test_small_tensors_of_a_growing_model_do_not_keep_outgrown_buffers_in_the_pool():
@@ -90,5 +91,4 @@ def test_small_tensors_of_a_growing_model_do_not_keep_outgrown_buffers_in_the_po
     session = webgpu_session(model, validationMode="basic")
     for tokens in range(200, 500, 20):
         session.run(None, {name: np.resize(x, (1, tokens, *x.shape[2:])) for name, x in feeds.items()})
-        memory = session.providers[0].engine.memory()
-        assert memory["peak_pooled_bytes"] <= 2 * memory["peak_live_bytes"] + 2**16
+        assert session.providers[0].workspace.buffers.allocated_bytes <= 2 * session.memory.peak_bytes + 2**20

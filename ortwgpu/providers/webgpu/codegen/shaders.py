@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-import weakref
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -112,7 +111,7 @@ def generate(dispatch: Dispatch) -> str:
     text = _templates.get_template("program.wgsl").render(
         tensors=list(tensors.values()),
         uniforms=zip(dispatch.uniforms, ("f32" if code == "f" else "u32" for code in uniform_format(dispatch))),
-        dispatch=weakref.proxy(dispatch),  # jinja's context is a reference cycle, which must not keep the buffers
+        dispatch=dispatch._replace(storages=()),  # jinja's context is a reference cycle, which must not keep buffers
         kernel=f"{KERNEL_MARK}\n{_library_for(kernel)}\n{kernel.strip()}",
         uses_subgroups=bool(re.search(r"\bsubgroup(_lane|_size|[A-Z]\w*\()", kernel)),
         uses_f16="f16" in kernel or any(tensor["stored"] == "f16" for tensor in tensors.values()),

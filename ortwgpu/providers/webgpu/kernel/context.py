@@ -12,16 +12,14 @@ import numpy as np
 
 from ortwgpu.limits import MAX_TENSOR_ELEMENTS
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind, Dispatch, Uniforms, make_accessor
-from ortwgpu.providers.webgpu.kernel.tensor import Shape, Storage, Tensor, derived
+from ortwgpu.providers.webgpu.kernel.tensor import Room, Shape, Storage, Tensor, derived
 from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT, WebGpuOptions
-from ortwgpu.providers.webgpu.tape.commands import Origin
 from ortwgpu.records import Adapter
 
 Bindings = Mapping[str, Tensor | Bind]
 Candidate = TypeVar("Candidate")
 
 _SEVERAL = (tuple, list)
-NO_NODE = Origin(None, "")
 MOST_ITERATIONS = 60_000
 """Loop turns that one invocation may take in all. Mesa 22 silently ends its loops after 65,535."""
 
@@ -67,8 +65,8 @@ class Target:
 
 
 class KernelContext:
-    def __init__(self, target: Target, tuner: Chooser | None = None, origin: Origin = NO_NODE) -> None:
-        self.target, self.tuner, self.origin = target, tuner, origin
+    def __init__(self, target: Target, tuner: Chooser | None = None, may_append: bool = True) -> None:
+        self.target, self.tuner, self._may_append = target, tuner, may_append
         self.dispatches: list[Dispatch] = []
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Tensor:
@@ -77,7 +75,7 @@ class KernelContext:
         size = math.prod(shape)
         if size > MAX_TENSOR_ELEMENTS or min(shape, default=0) < 0:
             raise ValueError(f"a tensor cannot have shape {list(shape)}; the limit is {MAX_TENSOR_ELEMENTS:,} elements")
-        return Tensor(Storage(size, dtype), dtype, shape)
+        return Tensor(Storage.holding(size, dtype), dtype, shape)
 
     def longer(self, past: Tensor, axis: int, length: int) -> Tensor:
         """A tensor like `past`, with this length along one axis, for a cache to grow into. It may be strided.
@@ -87,7 +85,16 @@ class KernelContext:
         """
         if past.storage.may_overwrite and past.shape[axis] == length:
             return past
-        return self.empty((*past.shape[:axis], length, *past.shape[axis + 1 :]), past.dtype)
+        before, after, room = past.shape[:axis], past.shape[axis + 1 :], past.room
+        if not (past.storage.is_kept and self._may_append):
+            return self.empty((*before, length, *after), past.dtype)
+        if room and room.axis == axis and past.shape[axis] <= length <= room.capacity:
+            result, capacity = past.view((*before, length, *after), past.strides), room.capacity
+        else:  # the caller feeds results back, so more will come
+            capacity = _capacity_for(length, math.prod(before + after) * past.dtype.itemsize)
+            result = self.empty((*before, capacity, *after), past.dtype).slice(axis, 0, length)
+        result.storage.room = Room(axis, capacity, result.shape, result.strides)
+        return result
 
     def scalar(self, value: Any, dtype: Any) -> Tensor:
         """A constant that travels as a uniform."""
@@ -124,6 +131,8 @@ class KernelContext:
         if count == 0:
             return
         numbers: Uniforms = {"count": count}
+        if details.get("fault") is not None:
+            numbers["fault"] = 0  # each node on a tape gets a number of its own, in this second place
         for key, value in (uniforms or {}).items():
             if isinstance(value, _SEVERAL):
                 for index, each in enumerate(value):
@@ -182,3 +191,9 @@ class KernelContext:
 
     def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         return tensor.reshaped(shape) or self.contiguous(tensor).view(shape)
+
+
+def _capacity_for(length: int, bytes_each: int) -> int:
+    """At most a quarter more, or 32 KiB. In multiples of four, so that vec4s stay aligned."""
+    step = max(1 << max(length.bit_length() - 3, 2), min(2**15 // max(bytes_each, 1), 64) // 4 * 4)
+    return (length // step + 1) * step

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,14 +48,13 @@ class Accessor(NamedTuple):
     segment_bytes: int = 0
 
 
-@dataclass
-class Dispatch:
+class Dispatch(NamedTuple):
     name: str
     template: str
     """The name of a `.wgsl` file in `ops/`, or the text of a template."""
     constants: Mapping[str, Any]
     accessors: tuple[Accessor, ...]
-    storages: list[Storage | None]
+    storages: Sequence[Storage | None]
     """One for each accessor; None where it takes no binding."""
     uniforms: Uniforms
     workgroup_size: int
@@ -71,23 +70,16 @@ class Dispatch:
     cache_hint: str | None = None
     """If given, it stands for `constants` in the key."""
     trusted: bool = False
-    choice: Mapping[str, Any] = field(default_factory=dict)
+    choice: Mapping[str, Any] = MappingProxyType({})
     """Further fields of this dispatch's `KernelChoice`."""
-    resolved: list[Any] = field(default_factory=list, repr=False)
-    """Where the stream notes the program, packed uniforms and grid, which copies with other storages share."""
-
-    def with_storages(self, storages: list[Storage | None]) -> Dispatch:
-        other = object.__new__(Dispatch)  # several times as fast as dataclasses.replace
-        other.__dict__.update(self.__dict__, storages=storages)
-        return other
 
 
 def make_accessor(name: str, access: str, bind: Bind, segment_bytes: int, uniforms: Uniforms) -> Accessor:
     """Choose how the tensor is reached, and add the numbers that the accessor needs to `uniforms`."""
     tensor, width, raw = bind
     storage = tensor.storage
-    if storage.nbytes == tensor.dtype.itemsize and storage.load is not None and tensor.size and not (raw and width > 1):
-        uniforms[f"{name}_low"], uniforms[f"{name}_high"] = _bits(storage.load().item(), tensor)
+    if storage.nbytes == tensor.dtype.itemsize and tensor.is_known and tensor.size and not (raw and width > 1):
+        uniforms[f"{name}_low"], uniforms[f"{name}_high"] = _bits(storage.constant.elements().item(), tensor)  # type: ignore[union-attr]
         return Accessor(name, access, DEVICE_TYPES[tensor.dtype].name, width, "uniform")
     view = tensor.dtype, tensor.shape, tensor.strides, tensor.offset
     accessor, numbers = _bound(name, access, width, raw, *view, storage.nbytes, storage.is_packed, segment_bytes)

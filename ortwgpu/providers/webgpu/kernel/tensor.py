@@ -1,65 +1,57 @@
 """Device tensors as kernels see them: a shape and strides over a storage.
 
-Transposing, slicing and broadcasting make views and move no data. Nothing here touches the device: a storage gets
-its buffer when a dispatch first uses it.
+Transposing, slicing and broadcasting make views and move no data. Nothing here touches the device: while a kernel
+plans, its storages only stand for buffers.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES, UINT32
+from ortwgpu.providers.webgpu.kernel.constants import SMALL_BYTES, Constant, Derived, Large, Small, View, leaves
+from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES
 
 Shape = tuple[int, ...]
-_serials = itertools.count()
+
+
+class Room(NamedTuple):
+    """The spare capacity of a cache. Only its longest view may grow into it."""
+
+    axis: int
+    capacity: int
+    shape: Shape
+    strides: Shape
 
 
 class Storage:
-    __slots__ = (
-        "__weakref__",
-        "buffer",
-        "derived",
-        "is_lasting",
-        "is_packed",
-        "load",
-        "may_overwrite",
-        "nbytes",
-        "serial",
-        "was_read",
-    )
+    # Most storages keep these defaults, and many are made for each run.
+    buffer: Any = None
+    """None in a plan."""
+    is_kept = False
+    """Whether the caller holds it between runs."""
+    is_new = True
+    """Whether its contents have not been handed to the caller yet."""
+    may_overwrite = False
+    """Whether the caller bound this input as an output too, so that a kernel may write into it."""
+    room: Room | None = None
 
-    def __init__(
-        self, size: int, dtype: np.dtype, *, from_host: bool = False, load: Callable[[], np.ndarray] | None = None
-    ) -> None:
-        if dtype not in DEVICE_TYPES:
-            raise ValueError(f"WebGPU cannot hold {dtype} tensors")
-        stored_bytes = DEVICE_TYPES[dtype].stored_bytes
-        self.is_packed = from_host and dtype.itemsize < stored_bytes
+    def __init__(self, nbytes: int, is_packed: bool = False, constant: Constant | None = None) -> None:
+        self.nbytes, self.constant = nbytes, constant
+        self.is_packed = is_packed
         """Small integers come from the host as they are, several to a word. Such a storage is only read."""
-        self.nbytes = size * (dtype.itemsize if self.is_packed else stored_bytes)
-        self.load = load
-        """For a constant, gives its elements. It is called again if the device is lost."""
-        self.is_lasting = load is not None
-        """Whether it outlives the run. If not, its buffer is pooled, and reused once no tensor refers to it."""
-        self.may_overwrite = False
-        """Whether the caller bound this input as an output too, so that a kernel may write into it."""
-        self.derived: dict[Hashable, Tensor] | None = None
-        self.buffer: Any = None
-        self.serial = next(_serials)
-        self.was_read = False
-        """Whether a kernel has looked at this constant's elements on the host."""
 
     @classmethod
-    def of_bytes(cls, nbytes: int) -> Storage:
-        storage = cls(0, UINT32)
-        storage.nbytes = nbytes
-        return storage
+    def holding(cls, size: int, dtype: np.dtype, from_host: bool = False, constant: Constant | None = None) -> Storage:
+        device_type = DEVICE_TYPES.get(dtype)
+        if device_type is None:
+            raise ValueError(f"WebGPU cannot hold {dtype} tensors")
+        is_packed = from_host and dtype.itemsize < device_type.stored_bytes
+        return cls(size * (dtype.itemsize if is_packed else device_type.stored_bytes), is_packed, constant)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -92,13 +84,15 @@ class Tensor:
         self.size = math.prod(shape)
 
     @classmethod
-    def lazy_constant(cls, shape: Shape, dtype: np.dtype, load: Callable[[], np.ndarray]) -> Tensor:
+    def of_constant(cls, constant: Constant, shape: Shape, dtype: np.dtype) -> Tensor:
         """Uploaded when a dispatch first reads it, and never if only a derived form of it is read."""
-        return cls(Storage(math.prod(shape), dtype, from_host=True, load=load), dtype, shape)
+        return cls(Storage.holding(math.prod(shape), dtype, True, constant), dtype, shape)
 
     @classmethod
-    def constant(cls, array: np.ndarray) -> Tensor:
-        return cls.lazy_constant(array.shape, array.dtype, lambda: array)
+    def constant(cls, array: np.ndarray, is_weight: bool = False) -> Tensor:
+        is_small = array.nbytes <= SMALL_BYTES
+        constant = Small(array.dtype, array.tobytes()) if is_small else Large(lambda: array, is_weight)
+        return cls.of_constant(constant, array.shape, array.dtype)
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"
@@ -109,25 +103,24 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
-        return self.storage.load is not None
+        return self.storage.constant is not None
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it is a constant so small that a kernel may look at its `elements`."""
+        return type(self.storage.constant) is Small
+
+    @property
+    def room(self) -> Room | None:
+        room = self.storage.room
+        return room if room and (room.shape, room.strides, 0) == (self.shape, self.strides, self.offset) else None
 
     @property
     def is_contiguous(self) -> bool:
         return self.size == 0 or collapse(self.shape, self.strides)[1] == (1,)
 
     def loader(self) -> Callable[[], np.ndarray]:
-        """For a constant: a function that gives this view's elements, and does not keep the storage alive."""
-        load, shape, strides, offset = self.storage.load, self.shape, self.strides, self.offset
-        assert load is not None, "only constants are known on the host"
-        self.storage.was_read = True
-
-        def view() -> np.ndarray:
-            flat = load().reshape(-1)[offset:]
-            return np.lib.stride_tricks.as_strided(
-                flat, shape, [step * flat.strides[0] for step in strides], writeable=False
-            )
-
-        return view
+        return _view_of(self).elements
 
     def view(self, shape: Shape, strides: Shape | None = None, shift: int = 0) -> Tensor:
         return Tensor(self.storage, self.dtype, shape, strides, self.offset + shift)
@@ -172,15 +165,17 @@ def derived(
 
     `make` is no closure, since equal layers share one plan and each applies it to its own weights.
     """
-    owner = next(source for source in sources if source).storage
-    owner.derived = owner.derived or {}
-    key = make, *settings.items(), *(s and (s.storage.serial, s.shape, s.strides, s.offset) for s in sources)
-    loaders = [source and source.loader() for source in sources]
-    if key not in owner.derived:
-        owner.derived[key] = Tensor.lazy_constant(
-            shape, np.dtype(dtype), lambda: make(*(load and load() for load in loaders), **settings)
-        )
-    return owner.derived[key]
+    constant: Constant = Derived(
+        make, tuple([_view_of(source) if source else None for source in sources]), (*settings.items(),)
+    )
+    if any(type(leaf) is Large and not leaf.is_weight for leaf in leaves(constant)):
+        constant = Large(constant.elements)  # made for these sizes only, so it goes when its plan goes
+    return Tensor.of_constant(constant, shape, np.dtype(dtype))
+
+
+def _view_of(tensor: Tensor) -> View:
+    assert tensor.storage.constant is not None, "only constants are known on the host"
+    return View(tensor.storage.constant, tensor.shape, tensor.strides, tensor.offset)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,6 +15,14 @@ from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
 MOST_GROUPS_A_SIDE = 65535
 
 
+class BrokenRule(EPFail):
+    """`rule` is the name that `review` has for it."""
+
+    def __init__(self, message: str, node: str | None = None, rule: str = "") -> None:
+        super().__init__(message, node)
+        self.rule = rule
+
+
 def writable_slots(dispatch: Dispatch) -> tuple[bool, ...]:
     """For each storage binding of the dispatch, whether the shader may write it."""
     bound = (accessor for accessor, storage in zip(dispatch.accessors, dispatch.storages) if storage is not None)
@@ -25,32 +33,36 @@ def writable_slots(dispatch: Dispatch) -> tuple[bool, ...]:
 def grid_for(groups: int) -> tuple[int, int, int]:
     rows = math.ceil(groups / MOST_GROUPS_A_SIDE)
     if not 0 < rows <= MOST_GROUPS_A_SIDE:
-        raise EPFail(f"A dispatch cannot have {groups:,} workgroups.")
+        raise BrokenRule(f"A dispatch cannot have {groups:,} workgroups.", rule="limits")
     return math.ceil(groups / rows), rows, 1
 
 
 def check_program(dispatch: Dispatch, source: str, slots: int, target: Target) -> None:
     limits = target.adapter.limits
     if slots > target.binding_slots:
-        raise EPFail(
+        raise BrokenRule(
             f"The program {dispatch.name!r} needs {slots} storage bindings of at most {target.segment_bytes:,} bytes, "
             f"and maxStorageBuffersPerShaderStage is {target.binding_slots}. Raise the limits, use smaller inputs, "
-            "or force the node to the CPU."
+            "or force the node to the CPU.",
+            rule="limits",
         )
     most = min(limits["maxComputeInvocationsPerWorkgroup"], limits["maxComputeWorkgroupSizeX"])
     if not 0 < dispatch.workgroup_size <= most:
-        raise EPFail(
-            f"The program {dispatch.name!r} has {dispatch.workgroup_size} threads in a workgroup; the limit is {most}."
+        raise BrokenRule(
+            f"The program {dispatch.name!r} has {dispatch.workgroup_size} threads in a workgroup; the limit is {most}.",
+            rule="limits",
         )
     if (used := workgroup_bytes(source)) > target.workgroup_bytes:
-        raise EPFail(
+        raise BrokenRule(
             f"The program {dispatch.name!r} uses {used:,} bytes of workgroup memory; "
-            f"the limit is {target.workgroup_bytes:,}."
+            f"the limit is {target.workgroup_bytes:,}.",
+            rule="limits",
         )
     if target.deterministic and any(a.access == "atomic" and a.dtype.startswith("float") for a in dispatch.accessors):
-        raise EPFail(
+        raise BrokenRule(
             f"The program {dispatch.name!r} combines floats in the order of arrival, "
-            "which use_deterministic_compute bars."
+            "which use_deterministic_compute bars.",
+            rule="limits",
         )
 
 
@@ -69,20 +81,22 @@ def workgroup_bytes(source: str) -> int:
     return sum(map(size, re.findall(r"var<workgroup>\s*\w+\s*:([^;]+);", source)))
 
 
-def check_aliasing(dispatch: Dispatch) -> None:
-    """Each storage is bound whole, so a written one may appear once only. wgpu accepts two writable ranges silently."""
-    for accessor, storage in zip(dispatch.accessors, dispatch.storages):
+def check_aliasing(dispatch: Dispatch, tensors: Sequence[object]) -> None:
+    """Each tensor is bound whole, so a written one may appear once only. wgpu accepts two writable ranges silently."""
+    for accessor, storage, tensor in zip(dispatch.accessors, dispatch.storages, tensors):
         if storage is None or accessor.access == "read":
             continue
-        if dispatch.storages.count(storage) > 1:
-            names = " and ".join(
-                other.name for other, each in zip(dispatch.accessors, dispatch.storages) if each is storage
+        if tensors.count(tensor) > 1:
+            names = " and ".join(other.name for other, each in zip(dispatch.accessors, tensors) if each is tensor)
+            raise BrokenRule(
+                f"In program {dispatch.name!r}, the bindings {names} overlap, and {accessor.name} is writable.",
+                rule="overlap",
             )
-            raise EPFail(
-                f"In program {dispatch.name!r}, the bindings {names} overlap, and {accessor.name} is writable."
+        if storage.constant is not None or storage.is_packed:
+            raise BrokenRule(
+                f"The program {dispatch.name!r} writes to {accessor.name}, which is an input or a constant.",
+                rule="overlap",
             )
-        if storage.load is not None or storage.is_packed:
-            raise EPFail(f"The program {dispatch.name!r} writes to {accessor.name}, which is an input or a constant.")
 
 
 def pack_uniforms(packer: struct.Struct, dispatch: Dispatch) -> bytes:
@@ -93,8 +107,9 @@ def pack_uniforms(packer: struct.Struct, dispatch: Dispatch) -> bytes:
         for (name, value), code in zip(dispatch.uniforms.items(), packer.format):
             fits = abs(value) < 2**128 or not math.isfinite(value) if code == "f" else -(2**31) <= value < 2**32
             if not fits:
-                raise EPFail(
-                    f"The uniform {name} of program {dispatch.name!r} is {value}, which does not fit 32 bits."
+                raise BrokenRule(
+                    f"The uniform {name} of program {dispatch.name!r} is {value}, which does not fit 32 bits.",
+                    rule="uniforms",
                 ) from None
         return packer.pack(
             *(value if code == "f" else int(value) % 2**32 for value, code in zip(values, packer.format))

@@ -6,100 +6,106 @@ import difflib
 import logging
 import os
 import struct
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from ortwgpu.driver.device import Device, Job
+from ortwgpu.devices.jobs import Job
+from ortwgpu.devices.protocol import Device
+from ortwgpu.devices.tape import Program
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.providers.webgpu.codegen import shaders
 from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
+from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT
 from ortwgpu.providers.webgpu.tape import checks
 from ortwgpu.records import Shader
-
-if TYPE_CHECKING:
-    from ortwgpu.driver.native import Handle, NativeDevice
 
 logger = logging.getLogger("ortwgpu.webgpu")
 DUMP_VARIABLE = "ORT_WEBGPU_EP_SHADER_DUMP_FILE"
 
 
-@dataclass
-class Program:
-    name: str
+@dataclass(eq=False)
+class CachedProgram:
+    program: Program
     key: str
     parts: dict[str, str]
-    source: str
     packer: struct.Struct
-    writable: tuple[bool, ...]
-    """For each storage binding."""
-    group_layout: Handle
-    compilation: Job[tuple[Handle, float]]
-    hits: int = 0
+    """For its uniforms, padded to where the next command's may begin."""
+    compilation: Job[float]
+    uses: int = 0
 
-    def pipeline(self, node: str | None) -> Handle:
-        """Waits until it is compiled."""
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.compilation.done() and not self.compilation.exception()
+
+    def wait(self, node: str | None) -> None:
         try:
-            return self.compilation.result()[0]
+            self.compilation.result()
         except EPFail as error:
             if type(error) is not EPFail:
                 raise
-            raise EPFail(
-                f"The WGSL of program {self.name!r} in node {node!r} does not compile. {error.message}", node
-            ) from None
+            message = f"The WGSL of program {self.name!r} in node {node!r} does not compile. {error.message}"
+            raise checks.BrokenRule(message, node, "compiles") from None
 
     def row(self) -> Shader:
-        compiled = self.compilation.done() and not self.compilation.exception()
-        return Shader(
-            self.key, self.name, self.parts, self.hits, self.compilation.result()[1] if compiled else 0.0, self.source
-        )
+        compile_ms = self.compilation.result() if self.is_compiled else 0.0
+        return Shader(self.key, self.name, self.parts, max(self.uses - 1, 0), compile_ms, self.program.source)
 
 
 class ProgramCache:
-    def __init__(self, device: Device, native: NativeDevice, target: Target) -> None:
-        self._device, self._native, self._target = device, native, target
-        self._programs: dict[Hashable, Program] = {}
+    _device: Device
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._programs: dict[Hashable, CachedProgram] = {}
         self._dump_file = target.options.shader_dump_file or os.environ.get(DUMP_VARIABLE)
+
+    def move_to(self, device: Device) -> None:
+        self._device = device
+        for cached in self._programs.values():
+            cached.compilation = device.compile(cached.program)
 
     def rows(self) -> tuple[Shader, ...]:
         return tuple(program.row() for program in list(self._programs.values()))
 
-    def find(self, dispatch: Dispatch, grid: tuple[int, int, int]) -> Program | None:
-        program = self._programs.get(shaders.identity(dispatch))
-        if program is not None:
-            self.count_hit(program, grid)
-            if self._target.options.validation_mode == "full":
-                self._validate(program, shaders.generate(dispatch))
-        return program
+    def find(self, dispatch: Dispatch) -> CachedProgram:
+        identity = shaders.identity(dispatch)
+        cached = self._programs.get(identity)
+        if cached is None:
+            cached = self._programs[identity] = self._make(dispatch)
+        elif self._target.options.validation_mode == "full":
+            self._validate(cached, shaders.generate(dispatch))
+        return cached
 
-    def count_hit(self, program: Program, grid: tuple[int, int, int]) -> None:
-        program.hits += 1
-        logger.info('Starting program "%s" (%d, %d, %d)', program.key, *grid)
+    @staticmethod
+    def count_uses(programs: Iterable[CachedProgram]) -> None:
+        for program in programs:
+            program.uses += 1
 
-    def add(self, dispatch: Dispatch, grid: tuple[int, int, int]) -> Program:
+    def _make(self, dispatch: Dispatch) -> CachedProgram:
         parts, source = shaders.key_parts(dispatch), shaders.generate(dispatch)
         key = shaders.key_text(parts)
-        logger.info('Starting program "%s" (%d, %d, %d)', key, *grid)
         self._write_down(parts["name"], key, source)
-        writable = checks.writable_slots(dispatch)
-        checks.check_program(dispatch, source, len(writable), self._target)
-        group_layout, pipeline_layout = self._native.layout(writable)
-        compilation = self._device.compile(self._native, source, pipeline_layout, dispatch.trusted)
-        packer = struct.Struct(shaders.uniform_format(dispatch))
-        program = Program(dispatch.name, key, parts, source, packer, writable, group_layout, compilation)
-        self._programs[shaders.identity(dispatch)] = program
-        return program
+        program = Program(dispatch.name, source, checks.writable_slots(dispatch), dispatch.trusted)
+        checks.check_program(dispatch, source, len(program.writable), self._target)
+        codes = shaders.uniform_format(dispatch)
+        packer = struct.Struct(f"{codes}{-4 * len(codes) % BINDING_ALIGNMENT}x")
+        return CachedProgram(program, key, parts, packer, self._device.compile(program))
 
-    def _validate(self, program: Program, source: str) -> None:
-        if source != program.source:
+    def _validate(self, program: CachedProgram, source: str) -> None:
+        if source != program.program.source:
             self._write_down(program.parts["name"], program.key, source)
             lines = difflib.unified_diff(
-                program.source.splitlines(), source.splitlines(), "cached", "needed", n=2, lineterm=""
+                program.program.source.splitlines(), source.splitlines(), "cached", "needed", n=2, lineterm=""
             )
-            raise EPFail(
+            raise checks.BrokenRule(
                 f'Shader key conflict: "{program.key}" stands for two different shaders. '
-                "Something that changes the WGSL is missing from the cache hint.\n" + "\n".join(lines)
+                "Something that changes the WGSL is missing from the cache hint.\n" + "\n".join(lines),
+                rule="keys",
             )
 
     def _write_down(self, name: str, key: str, source: str) -> None:

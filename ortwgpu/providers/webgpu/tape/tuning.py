@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ortwgpu.devices.protocol import Range
 from ortwgpu.errors import InvalidArgument
+from ortwgpu.imports import import_whole
 from ortwgpu.providers.webgpu.kernel.context import Candidate, KernelContext
-from ortwgpu.providers.webgpu.kernel.tensor import Tensor
-from ortwgpu.providers.webgpu.tape.commands import Command, Origin
-from ortwgpu.providers.webgpu.tape.engine import Engine
+from ortwgpu.providers.webgpu.kernel.dispatch import Accessor, Dispatch
+from ortwgpu.providers.webgpu.kernel.formula import calculate
+from ortwgpu.providers.webgpu.kernel.tensor import Storage, Tensor
+from ortwgpu.providers.webgpu.kernel.types import FLOAT32, accumulator_dtype
+from ortwgpu.providers.webgpu.tape.workspace import Workspace
 
 KERNEL_SET = "1"
 """Changes when a candidate's name comes to mean another kernel."""
@@ -24,12 +28,12 @@ _SAMPLES = 3
 class Tuner:
     """Implements `Tuning`. A result is `{"choice": name, "times_us": {name: time, or None if it was wrong}}`."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._results: dict[str, dict[str, Any]] = {}
 
     def tuning_validators(self) -> dict[str, str]:
-        adapter = self._engine.target.adapter
+        adapter = self._workspace.target.adapter
         return {"adapter": adapter.name, "backend": adapter.backend, "driver": adapter.driver, "kernel_set": KERNEL_SET}
 
     def tuning_results(self) -> dict[str, dict[str, Any]]:
@@ -52,7 +56,7 @@ class Tuner:
     @property
     def has_a_say(self) -> bool:
         """A choice by timing may differ between sessions, so deterministic compute bars it."""
-        target = self._engine.target
+        target = self._workspace.target
         return not target.deterministic and (target.options.enable_tuning or bool(self._results))
 
     def choose(
@@ -64,14 +68,12 @@ class Tuner:
         build: Callable[[KernelContext, Candidate], Tensor],
     ) -> Candidate | None:
         result = self._results.get(operator, {}).get(problem)
-        if result is None and not self._engine.target.options.enable_tuning:
+        if result is None and not self._workspace.target.options.enable_tuning:
             return None
         by_name = {str(candidate): candidate for candidate in candidates()}
         if result is None:
-            # The candidates read what the kernel has dispatched so far.
-            self._engine.stream.record(context.dispatches, context.origin)
-            context.dispatches.clear()
-            times = self._measure(f"Tuning {operator} {problem}", by_name, build)
+            with self._workspace.unobserved():
+                times = self._measure(f"Tuning {operator} {problem}", by_name, build)
             result = {"choice": min(times, key=lambda name: times[name] or math.inf), "times_us": times}
             self._results.setdefault(operator, {})[problem] = result
         return by_name.get(result["choice"])  # a choice that this session's options rule out is not taken
@@ -79,43 +81,68 @@ class Tuner:
     def _measure(
         self, title: str, candidates: Mapping[str, Candidate], build: Callable[[KernelContext, Candidate], Tensor]
     ) -> dict[str, float | None]:
-        from tqdm.auto import tqdm
-
-        stream = self._engine.stream
-        stream.flush()
-        recording, trace, stream.recording, stream.trace = stream.recording, stream.trace, None, None
+        tqdm = import_whole("tqdm.auto").tqdm
+        workspace, trials = self._workspace, {}
+        for name, candidate in candidates.items():
+            context = KernelContext(workspace.target)
+            trials[name] = context.dispatches, build(context, candidate)
+            for dispatch in context.dispatches:
+                workspace.programs.find(dispatch)  # so that their shaders compile side by side
+        operands: dict[Hashable, Storage] = {}
         times: dict[str, float | None] = {}
         expected = None
-        for candidate in candidates.values():  # so that their shaders compile side by side
-            context = KernelContext(stream.target)
-            build(context, candidate)
-            for dispatch in context.dispatches:
-                stream.command_for(dispatch, Origin(None, "tuning"))
-        for name, candidate in tqdm(candidates.items(), title, leave=False, delay=0.5):
-            context = KernelContext(stream.target)
-            output = build(context, candidate)
-            commands = [stream.command_for(dispatch, Origin(None, "tuning")) for dispatch in context.dispatches]
-            stream.bind(commands, lasting=True)
-            microseconds = self._time(commands)
-            [result] = stream.download([output])
+        for name, (planned, output) in tqdm(trials.items(), title, leave=False, delay=0.5):
+            dispatches = self._with_made_up_operands(planned, operands)
+            result = self._result(dispatches, output)
             expected = result if expected is None else expected
-            times[name] = round(microseconds, 2) if _agrees(result, expected) else None
-        stream.recording, stream.trace = recording, trace
+            times[name] = round(self._time(dispatches), 2) if _agrees(result, expected) else None
         return times
 
-    def _time(self, commands: Sequence[Command]) -> float:
-        native = self._engine.stream.native
+    def _with_made_up_operands(self, dispatches: Sequence[Dispatch], known: dict[Hashable, Storage]) -> list[Dispatch]:
+        """A kernel plans before its inputs exist, so the candidates are tried on random numbers."""
+        written = {s for each in dispatches for a, s in zip(each.accessors, each.storages) if a.access != "read"}
 
-        def sample(repeats: int) -> float:
-            encoded = native.encode([command.launch for command in commands] * repeats)
-            began = time.perf_counter()
-            native.submit(encoded)
-            native.wait()
-            return (time.perf_counter() - began) / repeats
+        def stand_in(accessor: Accessor, storage: Storage | None) -> Storage | None:
+            if storage is None or storage in written:
+                return storage
+            constant, dtype = storage.constant, np.dtype(accessor.dtype)
+            if (constant or storage) not in known:
+                made_up = known[constant or storage] = Storage(storage.nbytes)
+                self._workspace.write(self._workspace.buffer_of(made_up), _random_elements(storage, dtype))
+            return known[constant or storage]
 
-        sample(1)  # a software adapter compiles on first use
-        repeats = min(math.ceil(_SAMPLE_SECONDS / sample(1)), 100) if not self._engine.target.is_software else 1
-        return min(sample(repeats) for _ in range(_SAMPLES)) * 1e6
+        return [each._replace(storages=list(map(stand_in, each.accessors, each.storages))) for each in dispatches]
+
+    def _result(self, dispatches: Sequence[Dispatch], output: Tensor) -> np.ndarray:
+        context = KernelContext(self._workspace.target)
+        floats = context.empty(output.shape, FLOAT32)
+        calculate(context, "f32(a0)", output, into=floats)
+        [result] = self._workspace.run(self._workspace.tape_of([*dispatches, *context.dispatches], [floats], None), [])
+        whole = Range(self._workspace.buffer_of(result.storage).number, 0, result.storage.nbytes)
+        return self._workspace.read([whole])[0].view(FLOAT32).astype(output.dtype)
+
+    def _time(self, dispatches: Sequence[Dispatch]) -> float:
+        workspace = self._workspace
+
+        def sample(repeats: int, count: int) -> float:
+            filled, durations = workspace.tape_of([*dispatches] * repeats, [], None), []
+            for _ in range(1 + count):  # the first also makes bind groups
+                began = time.perf_counter()
+                workspace.run(filled, [])
+                workspace.read([])
+                durations.append((time.perf_counter() - began) / repeats)
+            return min(durations[1:])
+
+        repeats = 1 if workspace.target.is_software else min(math.ceil(_SAMPLE_SECONDS / sample(1, 1)), 100)
+        return sample(repeats, _SAMPLES) * 1e6
+
+
+def _random_elements(storage: Storage, dtype: np.dtype) -> np.ndarray:
+    stored = dtype if dtype.kind == "f" or storage.is_packed else accumulator_dtype(dtype)
+    random, count = np.random.default_rng(0), storage.nbytes // stored.itemsize
+    return (random.standard_normal(count, FLOAT32) if dtype.kind == "f" else random.integers(2, size=count)).astype(
+        stored
+    )
 
 
 def _agrees(result: np.ndarray, expected: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Opens the C library that the wgpu package ships, with only the part of its header that `native.py` uses.
+"""Opens the C library that the wgpu package ships, with only the part of its header that this package uses.
 
 wgpu's own loader parses the whole header, which takes 0.3 s or more of every process's start.
 """
@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import cffi
+
+Handle = Any
 
 _PACKAGE = importlib.util.find_spec("wgpu")
 assert _PACKAGE is not None and _PACKAGE.origin, "the wgpu package is not installed"

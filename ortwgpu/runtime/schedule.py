@@ -5,27 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from ortwgpu import limits
-from ortwgpu.errors import Fail, InvalidArgument, OrtError, Unimplemented
 from ortwgpu.graph.passes.copies import FROM_HOST, Memories, is_copy
 from ortwgpu.ir.nodes import constant_of, is_constant, name_of, outer_values, present, size_of
-from ortwgpu.ir.schemas import describe
-from ortwgpu.options import RunOptions
 from ortwgpu.providers import HOST, ExecutionProvider
 from ortwgpu.providers.placement import kernel_of
 from ortwgpu.providers.registry import kernel_arguments
+from ortwgpu.providers.stretch import ABSENT, UNREAD, Step, raise_for, results_of
 from ortwgpu.providers.trace import Trace, span
+from ortwgpu.runtime.run_state import RunState
+from ortwgpu.runtime.stretches import Captured, Stretches
 
 Place = ExecutionProvider | None
 """A provider in whose memory a value is; None is the host."""
 
-_ABSENT, _UNREAD = 0, 1  # the slots of absent inputs and of outputs that are left out
 _GROW_WITHOUT_MEMORY = ("ConstantOfShape", "Expand", "Tile")
 """Their results may be views of any size, which would exhaust memory only in whoever reads them."""
 
@@ -41,52 +39,44 @@ def move(value: Any, source: Place, target: Place) -> Any:
     return target.upload(on_host) if target else on_host
 
 
-@dataclass(frozen=True)
-class RunState:
-    options: RunOptions
-    trace: Trace | None
+class Surroundings(NamedTuple):
+    """What the schedules of a graph and of its subgraphs share."""
 
-    def check_terminate(self) -> None:
-        if self.options.terminate:
-            raise Fail("The run was ended, because RunOptions.terminate is set.")
-
-
-@dataclass
-class _Step:
-    node: ir.Node
-    provider: ExecutionProvider
-    call: Callable[..., Any]
-    inputs: list[int]
-    outputs: list[int]
-    subgraphs: dict[str, tuple[Plan, list[int]]]
-    """Each subgraph attribute's plan, and the slots of the outer values that it reads."""
-    frees: list[int] = field(default_factory=list)
+    memories: Memories
+    stretches: Stretches | None
+    uploaded: dict[tuple[ir.Value, Place], Any]
+    """The constants. Both branches of an If may read the same weights."""
 
 
-class Plan:
+class Schedule:
     """Requires a graph with copies inserted, so that each value is read in one memory only."""
 
-    def __init__(self, graph: ir.Graph, memories: Memories, offered: Mapping[ir.Value, Place] | None = None) -> None:
+    def __init__(self, graph: ir.Graph, around: Surroundings, offered: Mapping[ir.Value, Place] | None = None) -> None:
         """`offered` says where a subgraph's inputs and outer values are when it is called."""
-        self.graph, self._memories = graph, memories
+        self.graph, self._memories, self._stretches = graph, around.memories, around.stretches
         self.outer = outer_values(graph) if offered is not None else []
         self.offered = offered or {}
         self._slots: dict[ir.Value, int] = {}
         self._template: list[Any] = [None, None]
         self._places: dict[ir.Value, Place] = {}
-        read_in = self._where_values_are_read()
+        self._subgraphs: dict[ir.Node | None, dict[str, tuple[Schedule, list[int]]]] = {}
+        """Each subgraph attribute's schedule, and the slots of the outer values that it reads."""
+        read_in, constants = self._where_values_are_read(), {}
         for value in [*graph.inputs, *self.outer]:
             self._add(value, read_in.get(value, self.offered.get(value)))
         for value in [*(value for node in graph for value in present(node.inputs)), *graph.outputs]:
             if value not in self._slots and is_constant(value):
-                place, array = read_in.get(value), constant_of(value)
-                self._add(value, place, place.upload_constant(array) if place and array is not None else array)
-        self._steps = [self._step(node) for node in graph]
+                content = _placed_constant(value, read_in.get(value), around.uploaded)
+                constants[self._add(value, read_in.get(value), content)] = content
+        steps = [self._step(node, around) for node in graph]
         self._input_slots = [self._slots[value] for value in [*graph.inputs, *self.outer]]
         self._output_slots = [self._slots[value] for value in graph.outputs]
         self.input_places = [self._places[value] for value in graph.inputs]
         self.output_places = [self._places[value] for value in graph.outputs]
-        self._schedule_frees()
+        self._one_by_one = self._in_stretches = self._with_frees(steps)
+        if self._stretches is not None:
+            order = self._stretches.cut(steps, list(map(self._reads, steps)), constants, self._output_slots)
+            self._in_stretches = self._with_frees([steps[each] if isinstance(each, int) else each for each in order])
 
     def _where_values_are_read(self) -> dict[ir.Value, Place]:
         return {
@@ -101,38 +91,45 @@ class Plan:
         self._template.append(content)
         return self._slots[value]
 
-    def _step(self, node: ir.Node) -> _Step:
+    def _step(self, node: ir.Node, around: Surroundings) -> Step:
         provider, kernel = self._memories.provider_of(node), kernel_of(node)
-        subgraphs = {}
         for name, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
                 offered = dict.fromkeys(attribute.value.inputs, place_of(provider, provider.memory))
                 offered |= {value: self._places[value] for value in outer_values(attribute.value)}
-                plan = Plan(attribute.value, self._memories, offered)
-                subgraphs[name] = plan, [self._slots[value] for value in plan.outer]
+                inner = Schedule(attribute.value, around, offered)
+                self._subgraphs.setdefault(node, {})[name] = inner, [self._slots[value] for value in inner.outer]
         if is_copy(node):
             call = provider.upload if node.op_type == FROM_HOST else provider.download
-        elif subgraphs:
+        elif node in self._subgraphs:
             call = functools.partial(_call_with_subgraphs, provider, node, kernel_arguments(kernel, node))
         else:
             call = provider.prepare(node, kernel, kernel_arguments(kernel, node))
-            if node.op_type in _GROW_WITHOUT_MEMORY and size_of(node.outputs[0]) is None:
+            if provider.memory == HOST and node.op_type in _GROW_WITHOUT_MEMORY and size_of(node.outputs[0]) is None:
                 call = functools.partial(_call_within_size_limit, call)
-        inputs = [self._slots[value] if value is not None and value.name else _ABSENT for value in node.inputs]
+        inputs = [self._slots[value] if value is not None and value.name else ABSENT for value in node.inputs]
         outputs = [
-            self._add(value, place_of(provider, self._memories.of_output(node, index))) if value.name else _UNREAD
+            self._add(value, place_of(provider, self._memories.of_output(node, index))) if value.name else UNREAD
             for index, value in enumerate(node.outputs)
         ]
-        while len(outputs) > 1 and outputs[-1] == _UNREAD:
+        while len(outputs) > 1 and outputs[-1] == UNREAD:
             outputs.pop()
-        return _Step(node, provider, call, inputs, outputs, subgraphs)
+        return Step(node, call, inputs, outputs)
 
-    def _schedule_frees(self) -> None:
-        needed_later = {_ABSENT, *self._output_slots}
-        for step in reversed(self._steps):
-            touched = [*step.inputs, *step.outputs, *(slot for _, slots in step.subgraphs.values() for slot in slots)]
-            step.frees = [slot for slot in dict.fromkeys(touched) if slot not in needed_later or slot == _UNREAD]
+    def _reads(self, step: Step) -> list[int]:
+        return [*step.inputs, *(slot for _, slots in self._subgraphs.get(step.node, {}).values() for slot in slots)]
+
+    def _with_frees(self, steps: Sequence[Step | Captured]) -> list[tuple[Step | Captured, list[int]]]:
+        """Each step, with the slots that it is the last to use."""
+        needed_later, frees = {ABSENT, *self._output_slots}, []
+        for step in reversed(steps):
+            if isinstance(step, Captured):
+                touched = [*step.stretch.inputs, *step.stretch.outputs]
+            else:
+                touched = [*self._reads(step), *step.outputs]
+            frees.append([slot for slot in dict.fromkeys(touched) if slot not in needed_later or slot == UNREAD])
             needed_later.update(touched)
+        return list(zip(steps, reversed(frees)))
 
     def run(self, inputs: list[Any], state: RunState) -> list[Any]:
         """From inputs at `input_places` to outputs at `output_places`. It empties `inputs`, to free them early."""
@@ -140,43 +137,45 @@ class Plan:
         for slot in reversed(self._input_slots):
             slots[slot] = inputs.pop()
         state.check_terminate()
-        for step in self._steps:
-            try:
-                if state.trace is None:
-                    self._run_step(step, slots, state)
-                else:
-                    self._run_traced(step, slots, state, state.trace)
-            except OrtError as error:
-                if error.node is None and not state.options.terminate:
-                    error.node = step.node.name
-                    error.message = f"In {describe(step.node)}: {error.message}"
-                raise
-            except Exception as error:
-                raise _blame(step.node, error) from error
-            for slot in step.frees:
+        for step, frees in self._one_by_one if state.is_observed else self._in_stretches:
+            if isinstance(step, Captured):
+                self._run_stretch(step, slots, state)
+            else:
+                try:
+                    if state.trace is None:
+                        self._run_step(step, slots, state)
+                    else:
+                        self._run_traced(step, slots, state, state.trace)
+                except Exception as error:
+                    state.check_terminate()
+                    raise_for(step.node, error)
+            for slot in frees:
                 slots[slot] = None
             state.check_terminate()
         return [slots[slot] for slot in self._output_slots]
 
-    def _run_step(self, step: _Step, slots: list[Any], state: RunState) -> None:
+    def _run_stretch(self, step: Captured, slots: list[Any], state: RunState) -> None:
+        assert self._stretches is not None
+        results = self._stretches.run(step, [slots[slot] for slot in step.stretch.inputs], state)
+        for slot, result in zip(step.stretch.outputs, results):
+            slots[slot] = result
+
+    def _run_step(self, step: Step, slots: list[Any], state: RunState) -> None:
         arguments = [slots[slot] for slot in step.inputs]
-        if step.subgraphs:
+        if step.node and step.node in self._subgraphs:
+            provider = self._memories.provider_of(step.node)
             bodies = {
-                name: plan.as_function([slots[slot] for slot in outer], step.provider, state)
-                for name, (plan, outer) in step.subgraphs.items()
+                name: inner.as_function([slots[slot] for slot in outer], provider, state)
+                for name, (inner, outer) in self._subgraphs[step.node].items()
             }
-            results = step.call(bodies, *arguments)
-        else:
-            results = step.call(*arguments)
-        if type(results) is not tuple:
-            results = (results,)
-        if len(results) < len(step.outputs):
-            raise Unimplemented(f"its kernel gave {len(results)} of {len(step.outputs)} outputs.")
-        for slot, result in zip(step.outputs, results):
+            arguments.insert(0, bodies)
+        for slot, result in zip(step.outputs, results_of(step.call(*arguments), len(step.outputs))):
             slots[slot] = np.asarray(result) if isinstance(result, np.generic) else result
 
-    def _run_traced(self, step: _Step, slots: list[Any], state: RunState, trace: Trace) -> None:
-        node, provider = step.node, step.provider
+    def _run_traced(self, step: Step, slots: list[Any], state: RunState, trace: Trace) -> None:
+        node = step.node
+        assert node is not None
+        provider = self._memories.provider_of(node)
         if is_copy(node):
             phase = "upload" if node.op_type == FROM_HOST else "download"
         else:
@@ -213,6 +212,13 @@ class Plan:
         return body
 
 
+def _placed_constant(value: ir.Value, place: Place, uploaded: dict[tuple[ir.Value, Place], Any]) -> Any:
+    if (value, place) not in uploaded:
+        array = constant_of(value)
+        uploaded[value, place] = place.upload_constant(array) if place and array is not None else array
+    return uploaded[value, place]
+
+
 def _call_with_subgraphs(
     provider: ExecutionProvider, node: ir.Node, arguments: dict[str, Any], bodies: dict[str, Any], *inputs: Any
 ) -> Any:
@@ -224,12 +230,3 @@ def _call_within_size_limit(call: Callable[..., Any], *inputs: Any) -> Any:
     if math.prod(shape := getattr(result, "shape", ())) > limits.MAX_TENSOR_ELEMENTS:
         raise ValueError(f"its result has shape {list(shape)}; the limit is {limits.MAX_TENSOR_ELEMENTS:,} elements")
     return result
-
-
-def _blame(node: ir.Node, error: Exception) -> OrtError:
-    if isinstance(error, MemoryError):
-        return Fail(f"In {describe(node)}: out of host memory. {error}", node.name)
-    if isinstance(error, ValueError | IndexError):
-        return InvalidArgument(f"In {describe(node)}: {error}", node.name)
-    kind = Unimplemented if isinstance(error, NotImplementedError) else Fail
-    return kind(f"In {describe(node)}: {type(error).__name__}: {error}", node.name)

@@ -1,8 +1,8 @@
-"""Nodes that look alike share planned dispatches. These pairs look alike and must not."""
+"""Nodes that look alike share a plan. These pairs look alike and must not."""
 
 import pytest
 
-from tests.oracle import check, model_from_text, normal
+from tests.oracle import assert_close, check, model_from_text, normal, webgpu_session
 
 FEEDS = {"a": normal(4, 4), "b": normal(4, 4, seed=1)}
 CONSTANTS = {"two": 2.0, "three": 3.0, "first": [0], "last": [-1], "both": [-2, -1], "flat": [16], "wide": [2, 8]}
@@ -32,13 +32,13 @@ def norm(x, out, axes, epsilon):
     ],
 )
 def test_nodes_that_differ_in_one_thing_give_their_own_results(text):
-    check(model_from_text(text, FEEDS, CONSTANTS, ("y", "z")), FEEDS, validationMode="basic")
+    check(model_from_text(text, FEEDS, CONSTANTS, ("y", "z")), FEEDS)
 
 
-def test_equal_layers_share_one_recipe():
-    text = "c = Softmax(a) d = Softmax(c) y = Softmax(d)"
-    session = check(model_from_text(text, {"a": FEEDS["a"]}), {"a": FEEDS["a"]}, validationMode="basic")
-    provider = session.providers[0]
-    with provider.running(None):
-        assert len(provider.engine.stream.recipes) == 1
-    assert [row.node for row in session.kernel_choices] == [row.node for row in session.assignments]
+def test_equal_layers_share_one_plan_and_keep_their_own_weights():
+    weights = {name: normal(50, 50, seed=seed) / 7 for seed, name in enumerate("uvw")}  # rows that must be padded
+    feeds = {"a": normal(4, 50)}
+    session = webgpu_session(model_from_text("c = MatMul(a, u) d = MatMul(c, v) y = MatMul(d, w)", feeds, weights))
+    assert_close(session.run(None, feeds)[0], feeds["a"] @ weights["u"] @ weights["v"] @ weights["w"])
+    assert [run.planned for run in session.capture.latest] == [1]
+    assert {row.node for row in session.kernel_choices} == {row.node for row in session.assignments}

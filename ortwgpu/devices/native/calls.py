@@ -1,4 +1,4 @@
-"""The only module that uses wgpu's private C layer.
+"""wgpu's private C functions, with their descriptors and errors spelled in Python.
 
 The public classes cost 7 to 10 µs a dispatch and 23 µs a bind group, wait for a map on a second thread, and cannot
 tell that a device is lost, after which a submit aborts the process. Handles here release themselves when dropped;
@@ -7,24 +7,22 @@ nothing is ever destroyed, since encoded work may still refer to it.
 
 from __future__ import annotations
 
-import functools
-import os
-import re
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ortwgpu.driver.header import ffi, lib
+from ortwgpu.devices.native.adapters import FEATURES, find_adapters, limits_of, text_of
+from ortwgpu.devices.native.header import Handle, ffi, lib
+from ortwgpu.devices.protocol import DeviceLost, OutOfDeviceMemory
+from ortwgpu.devices.tape import Grid
 from ortwgpu.errors import EPFail
 from ortwgpu.records import Adapter
 
-Handle = Any
-Range = tuple[Handle, int, int]
-"""A buffer, an offset and a size."""
+Launch = tuple[Handle, Handle, Grid]
+"""A pipeline, a bind group and a grid."""
 
 # Flags of the WebGPU specification. cffi cannot read them from the header.
 _MAP_READ, _COPY_SOURCE, _COPY_TARGET, _UNIFORM, _STORAGE, _QUERY_RESOLVE = 0x1, 0x4, 0x8, 0x40, 0x80, 0x200
@@ -35,87 +33,24 @@ _USAGES = {
     "staging": _MAP_READ | _COPY_TARGET,
     "timestamps": _QUERY_RESOLVE | _COPY_SOURCE,
 }
-# Asked for by name: some features that an adapter lists make the device request fail.
-_FEATURES = {
-    "shader-f16": lib.WGPUFeatureName_ShaderF16,
-    "shader-int64": lib.WGPUNativeFeature_ShaderInt64,
-    "subgroups": lib.WGPUNativeFeature_Subgroup,
-    "timestamp-query": lib.WGPUFeatureName_TimestampQuery,
-}
 _SPIN_SECONDS = 0.02
 _NO_RUNTIME_CHECKS = 0
-_VULKAN_METAL_DIRECT3D = 0b1101
 
 
-class Encoded(NamedTuple):
-    encoder: Handle
-    queries: Handle | None
-    """Releasing a query set destroys it, so it must live as long as the commands that write to it."""
-
-
-class OutOfDeviceMemory(EPFail):
-    pass
-
-
-class DeviceLost(EPFail):
-    pass
-
-
-def _text(view: Any) -> str:
-    return ffi.unpack(view.data, view.length).decode(errors="replace").strip() if view.data else ""
-
-
-@functools.cache
-def find_adapters() -> list[tuple[Adapter, str, Handle]]:
-    """Each Vulkan, Metal or Direct3D adapter, with its kind ("DiscreteGPU", ...) and its handle."""
-    if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
-        os.environ.setdefault("NODEVICE_SELECT", "1")  # Mesa would look for a desktop, and complain on stderr
-    extras = ffi.new("WGPUInstanceExtras *", {"backends": _VULKAN_METAL_DIRECT3D})
-    extras.chain.sType = lib.WGPUSType_InstanceExtras
-    descriptor = ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.cast("WGPUChainedStruct *", extras)})
-    instance = lib.wgpuCreateInstance(descriptor)
-    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
-    lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
-    return [_describe(handle) for handle in handles]
-
-
-def _describe(handle: Handle) -> tuple[Adapter, str, Handle]:
-    info, limits = ffi.new("WGPUAdapterInfo *"), _limits(handle)
-    lib.wgpuAdapterGetInfo(handle, info)
-    kind = ffi.string(ffi.cast("WGPUAdapterType", info.adapterType)).partition("_")[2]
-    adapter = Adapter(
-        name=_text(info.device),
-        backend=ffi.string(ffi.cast("WGPUBackendType", info.backendType)).partition("_")[2],
-        vendor=_text(info.vendor),
-        driver=_text(info.description),
-        is_software=kind == "CPU",
-        limits={
-            name: getattr(limits, name) for name in dir(limits) if re.match("max(Buffer|Compute|StorageBuffer)", name)
-        },
-        features=frozenset(name for name, code in _FEATURES.items() if lib.wgpuAdapterHasFeature(handle, code)),
-    )
-    return adapter, kind, handle
-
-
-def _limits(adapter: Handle) -> Any:
-    limits = ffi.new("WGPULimits *")
-    lib.wgpuAdapterGetLimits(adapter, limits)
-    return limits
-
-
-class NativeDevice:
+class Gpu:
     """One device and its queue. Only `compile` may be called from several threads at once."""
 
     _callbacks: list[Any] = []  # noqa: RUF012  # wgpu may call them for as long as the process lives
 
-    def __init__(self, adapter: Adapter, handle: Handle) -> None:
+    def __init__(self, adapter: Adapter) -> None:
+        handle = next(handle for each, _, handle in find_adapters() if each is adapter)
         self.is_lost = False
         self._spins = not adapter.is_software  # a software adapter needs the core for itself
         self._reported = threading.local()
         self._mapped: list[int] = []
         self._layouts: dict[tuple[bool, ...], tuple[Handle, Handle]] = {}
-        features = ffi.new("WGPUFeatureName[]", [_FEATURES[name] for name in adapter.features])
-        limits = _limits(handle)
+        features = ffi.new("WGPUFeatureName[]", [FEATURES[name] for name in adapter.features])
+        limits = limits_of(handle)
         limits.maxImmediateSize = 0
         descriptor = ffi.new("WGPUDeviceDescriptor *", {"requiredFeatures": features, "requiredLimits": limits})
         descriptor.requiredFeatureCount = len(features)
@@ -124,7 +59,7 @@ class NativeDevice:
         descriptor.uncapturedErrorCallbackInfo.callback = self._callback("WGPUUncapturedErrorCallback", self._on_error)
         answers: list[tuple[Handle, str]] = []
         on_device = self._callback(
-            "WGPURequestDeviceCallback", lambda _, d, text, *__: answers.append((d, _text(text)))
+            "WGPURequestDeviceCallback", lambda _, d, text, *__: answers.append((d, text_of(text)))
         )
         lib.wgpuAdapterRequestDevice(
             handle, descriptor, {"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": on_device}
@@ -150,10 +85,10 @@ class NativeDevice:
 
     def _on_lost(self, _device: Handle, _reason: int, message: Any, *_: Any) -> None:
         self.is_lost = True
-        self._report(DeviceLost(f"The WebGPU device was lost: {_text(message)}"))
+        self._report(DeviceLost(f"The WebGPU device was lost: {text_of(message)}"))
 
     def _on_error(self, _device: Handle, kind: int, message: Any, *_: Any) -> None:
-        self._report((OutOfDeviceMemory if kind == lib.WGPUErrorType_OutOfMemory else EPFail)(_text(message)))
+        self._report((OutOfDeviceMemory if kind == lib.WGPUErrorType_OutOfMemory else EPFail)(text_of(message)))
 
     def _check(self) -> None:
         if (error := self._reported.__dict__.pop("error", None)) is not None:
@@ -220,42 +155,43 @@ class NativeDevice:
         descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": pipeline_layout, "compute": compute})
         return self._own(lib.wgpuDeviceCreateComputePipeline(self._device, descriptor), lib.wgpuComputePipelineRelease)
 
-    def bind(self, group_layout: Handle, ranges: Sequence[Range]) -> Handle:
+    def bind(self, group_layout: Handle, ranges: Sequence[tuple[Handle, int, int]]) -> Handle:
+        """A range is a buffer, an offset and a size."""
         entries = ffi.new("WGPUBindGroupEntry[]", [(ffi.NULL, slot, *each) for slot, each in enumerate(ranges)])
         descriptor = ffi.new("WGPUBindGroupDescriptor *", (ffi.NULL, (ffi.NULL, 0), group_layout, len(ranges), entries))
         return self._own(lib.wgpuDeviceCreateBindGroup(self._device, descriptor), lib.wgpuBindGroupRelease)
 
-    def encode(
-        self,
-        launches: Sequence[tuple[Handle, Handle, tuple[int, int, int]]] = (),
-        copies: Iterable[tuple[Handle, int, Handle, int, int]] = (),
-        timestamps: Handle | None = None,
-    ) -> Encoded:
-        """Commands, good for one submit: launches (pipeline, bind group, grid), then copies.
+    def encoder(self) -> Handle:
+        """Good for one submit."""
+        return self._own(lib.wgpuDeviceCreateCommandEncoder(self._device, ffi.NULL), lib.wgpuCommandEncoderRelease)
 
-        A copy is source, offset, target, offset and size. With a `timestamps` buffer each launch gets its own pass,
-        whose first and last tick are written there.
-        """
-        encoder = self._own(lib.wgpuDeviceCreateCommandEncoder(self._device, ffi.NULL), lib.wgpuCommandEncoderRelease)
-        queries = None
-        if timestamps is not None:
-            descriptor = ffi.new(
-                "WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp, "count": 2 * len(launches)}
-            )
-            queries = self._own(lib.wgpuDeviceCreateQuerySet(self._device, descriptor), lib.wgpuQuerySetRelease)
-            for index, launch in enumerate(launches):
-                writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, queries, 2 * index, 2 * index + 1))
-                _encode_pass(encoder, [launch], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
-            lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, 2 * len(launches), timestamps, 0)
-        elif launches:
-            _encode_pass(encoder, launches, ffi.NULL)
-        for copy in copies:
-            lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, *copy)
-        return Encoded(encoder, queries)
+    def encode_pass(self, encoder: Handle, launches: Iterable[Launch], ticks: tuple[Handle, int] | None = None) -> None:
+        """`ticks` is a query set and a place in it, for the pass's first and last tick."""
+        descriptor = ffi.NULL
+        if ticks is not None:
+            writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, *ticks, ticks[1] + 1))
+            descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        compute = ffi.gc(lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor), lib.wgpuComputePassEncoderRelease)
+        for pipeline, bind_group, grid in launches:
+            lib.wgpuComputePassEncoderSetPipeline(compute, pipeline)
+            lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bind_group, 0, ffi.NULL)
+            lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *grid)
+        lib.wgpuComputePassEncoderEnd(compute)
 
-    def submit(self, encoded: Encoded) -> None:
+    def encode_copy(self, encoder: Handle, source: Handle, start: int, target: Handle, offset: int, size: int) -> None:
+        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, start, target, offset, size)
+
+    def create_queries(self, count: int) -> Handle:
+        """Releasing a query set destroys it, so it must live as long as the commands that write to it."""
+        descriptor = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp, "count": count})
+        return self._own(lib.wgpuDeviceCreateQuerySet(self._device, descriptor), lib.wgpuQuerySetRelease)
+
+    def encode_resolve(self, encoder: Handle, queries: Handle, count: int, target: Handle) -> None:
+        lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, count, target, 0)
+
+    def submit(self, encoder: Handle) -> None:
         # Finished only now: wgpu never frees a command buffer that is dropped unsubmitted, nor what it refers to.
-        commands = self._own(lib.wgpuCommandEncoderFinish(encoded.encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
+        commands = self._own(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
         lib.wgpuQueueSubmit(self._queue, 1, [commands])
 
     def wait(self) -> None:
@@ -283,14 +219,3 @@ class NativeDevice:
 
     def finish_reading(self, staging: Handle) -> None:
         lib.wgpuBufferUnmap(staging)
-
-
-def _encode_pass(
-    encoder: Handle, launches: Sequence[tuple[Handle, Handle, tuple[int, int, int]]], descriptor: Any
-) -> None:
-    compute = ffi.gc(lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor), lib.wgpuComputePassEncoderRelease)
-    for pipeline, bind_group, grid in launches:
-        lib.wgpuComputePassEncoderSetPipeline(compute, pipeline)
-        lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bind_group, 0, ffi.NULL)
-        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *grid)
-    lib.wgpuComputePassEncoderEnd(compute)

@@ -1,0 +1,1 @@
+"""The fast device, on wgpu's C layer."""

@@ -1,0 +1,113 @@
+"""What the native device keeps for an outline: pipelines, a uniform buffer, bind groups and encoded commands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ortwgpu.devices.native.calls import Gpu, Launch
+from ortwgpu.devices.native.header import Handle
+from ortwgpu.devices.tape import Grid, Outline, Tape
+
+BATCHES = (16, 48, 128)
+"""Commands in the first submits, and in all later ones. The device starts on a few while wgpu checks the next."""
+_MOST_VARIANTS = 4
+"""Bind groups kept for one command. Inputs and outputs take turns in a few buffers."""
+
+
+@dataclass
+class _Batch:
+    commands: slice
+    groups: list[Handle]
+    grids: tuple[Grid, ...] = ()
+    is_steady: bool = False
+    """Whether its latest run was like the one before."""
+    encoded: Handle | None = None
+
+
+class PreparedOutline:
+    def __init__(self, gpu: Gpu, outline: Outline, pipelines: Sequence[Handle]) -> None:
+        commands = outline.commands
+        self._gpu = gpu
+        self._pipelines = [pipelines[command.program] for command in commands]
+        self._uniform_buffer = gpu.create_buffer(commands[-1].uniform_offset + commands[-1].uniform_size, "uniform")
+        self._uniforms: bytes | None = None
+        self._buffers: Sequence[int] = ()
+        self._grids: tuple[Grid, ...] = ()
+        self._groups: list[Handle] = [None] * len(commands)
+        self._variants: list[dict[tuple[int, ...], Handle]] = [{} for _ in commands]
+        self._ever_bound: set[int] = set()
+        self._readers: list[list[int]] = [[] for _ in outline.roles]
+        for index, command in enumerate(commands):
+            for buffer, _ in command.bindings:
+                self._readers[buffer].append(index)
+        self._batches: list[_Batch] = []
+        start = 0
+        while start < len(commands):
+            size = BATCHES[min(len(self._batches), len(BATCHES) - 1)]
+            size += size // 2 * (len(commands) - start <= size + size // 2)  # a short rest is not worth a submit
+            self._batches.append(_Batch(slice(start, start + size), []))
+            start += size
+
+    def update(self, tape: Tape, buffers: Sequence[int], handles: Mapping[int, tuple[Handle, int]]) -> None:
+        """Bring only what differs from the last run up to date."""
+        self._grids = tape.grids
+        if tape.uniforms != self._uniforms:
+            self._uniforms = None  # an interrupt must not leave it naming what the buffer does not hold
+            self._gpu.write(self._uniform_buffer, 0, tape.uniforms)
+            self._uniforms = tape.uniforms
+        if buffers != self._buffers:
+            before, self._buffers = self._buffers, ()
+            changed = (readers for readers, old, new in zip(self._readers, before, buffers) if old != new)
+            self._ever_bound.update(buffers)
+            for index in set().union(*changed) if before else range(len(self._groups)):
+                self._groups[index] = self._bind_group(tape.outline, index, buffers, handles)
+            self._buffers = buffers
+
+    def _bind_group(
+        self, outline: Outline, index: int, buffers: Sequence[int], handles: Mapping[int, tuple[Handle, int]]
+    ) -> Handle:
+        command, variants = outline.commands[index], self._variants[index]
+        key = tuple([buffers[buffer] for buffer, _ in command.bindings])
+        if key not in variants:
+            if len(variants) >= _MOST_VARIANTS:
+                variants.clear()
+            ranges = [
+                (handles[number][0], *outline.range_of(segment, handles[number][1]))
+                for number, (_, segment) in zip(key, command.bindings)
+            ]
+            ranges.append((self._uniform_buffer, command.uniform_offset, command.uniform_size))
+            variants[key] = self._gpu.bind(self._gpu.layout(outline.programs[command.program].writable)[0], ranges)
+        return variants[key]
+
+    def unbind(self, released: set[int]) -> None:
+        if self._ever_bound.isdisjoint(released):
+            return
+        self._buffers, self._groups = (), [None] * len(self._groups)
+        for batch in self._batches:
+            batch.groups, batch.is_steady, batch.encoded = [], False, None
+        self._variants = [
+            {key: group for key, group in variants.items() if released.isdisjoint(key)} for variants in self._variants
+        ]
+        self._ever_bound -= released
+
+    def launches(self) -> list[Launch]:
+        return list(zip(self._pipelines, self._groups, self._grids))
+
+    def submit(self) -> None:
+        for batch in self._batches:
+            encoded, batch.encoded = batch.encoded, None  # submitting one twice would abort the process
+            groups, grids = self._groups[batch.commands], self._grids[batch.commands]
+            batch.is_steady = groups == batch.groups and grids == batch.grids
+            batch.groups, batch.grids = groups, grids
+            self._gpu.submit(encoded if encoded is not None and batch.is_steady else self._encode(batch))
+
+    def encode_ahead(self) -> None:
+        for batch in self._batches:
+            if batch.is_steady and batch.encoded is None:
+                batch.encoded = self._encode(batch)
+
+    def _encode(self, batch: _Batch) -> Handle:
+        encoder = self._gpu.encoder()
+        self._gpu.encode_pass(encoder, zip(self._pipelines[batch.commands], batch.groups, batch.grids))
+        return encoder

@@ -1,0 +1,45 @@
+"""Brings bytes back to the host, through one staging buffer that is kept."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ortwgpu.devices.native.calls import Gpu
+from ortwgpu.devices.native.header import Handle
+
+
+class Readback:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._staging: tuple[Handle, int] | None = None
+
+    def read(
+        self, ranges: Sequence[tuple[Handle, int, int]], while_waiting: Callable[[], None] = lambda: None
+    ) -> list[np.ndarray]:
+        """A range is a buffer, an offset and a size."""
+        gpu = self._gpu
+        starts = [0, *itertools.accumulate(size + -size % 16 for _, _, size in ranges)]
+        total = max(starts[-1], 16)
+        # While it is mapped nobody else knows of it, so no failure can leave a mapped buffer to be submitted.
+        kept, self._staging = self._staging, None
+        if kept is None or kept[1] < total:
+            room = max(total, min(total + total // 16 * 4, 2**28))
+            kept = gpu.create_buffer(room, "staging"), room
+        staging, encoder = kept[0], gpu.encoder()
+        for (buffer, offset, size), start in zip(ranges, starts):
+            gpu.encode_copy(encoder, buffer, offset, staging, start, size)
+        gpu.submit(encoder)
+        gpu.start_reading(staging, total)
+        while_waiting()
+        gpu.wait_for_reading()
+        data = gpu.mapped_bytes(staging, total)
+        try:
+            arrays = [data[start : start + size].copy() for (_, _, size), start in zip(ranges, starts)]
+        finally:
+            del data  # a traceback must not keep a view of memory that is going away
+        gpu.finish_reading(staging)
+        self._staging = kept
+        return arrays

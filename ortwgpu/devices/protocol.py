@@ -1,0 +1,69 @@
+"""All that ortwgpu asks of a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from ortwgpu.devices.tape import Program, Tape
+from ortwgpu.errors import EPFail
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ortwgpu.devices.jobs import Job
+
+WALL_CLOCK = "host wall clock around one submit a dispatch"
+
+
+class OutOfDeviceMemory(EPFail):
+    pass
+
+
+class DeviceLost(EPFail):
+    pass
+
+
+class Range(NamedTuple):
+    """Offset and size are multiples of four."""
+
+    buffer: int
+    offset: int
+    size: int
+
+
+class Timing(NamedTuple):
+    clock: str
+    """What timed the commands, in words."""
+    spans: Sequence[tuple[float, float] | None]
+    """Each command's start and duration in microseconds, from the start of the first. None if the clock failed."""
+
+
+class Device(Protocol):
+    """Work is done in the order of the calls. Only `time` and `read` need to wait for it.
+
+    A call that raises `OutOfDeviceMemory` has changed nothing, and may be tried again. One thread calls at a time,
+    except that `release` may be called from any thread at any moment.
+    """
+
+    is_lost: bool
+
+    def compile(self, program: Program) -> Job[float]:
+        """Start compiling. The job gives the milliseconds that it took, or raises `EPFail` with the complaint."""
+
+    def allocate(self, size: int) -> int:
+        """A new buffer's number, which is never used again."""
+
+    def release(self, buffer: int) -> None: ...
+
+    def write(self, buffer: int, data: np.ndarray) -> None:
+        """Put bytes, a multiple of four of them, at the start of a buffer. The caller may change them afterwards."""
+
+    def run(self, tape: Tape, buffers: Sequence[int]) -> None:
+        """`buffers` stand for the tape's, and are at least as large."""
+
+    def time(self, tape: Tape, buffers: Sequence[int]) -> Timing:
+        """Like `run`, but it times each command."""
+
+    def read(self, ranges: Sequence[Range]) -> list[np.ndarray]:
+        """Wait for all work so far, and give these bytes as arrays that are the caller's own."""

@@ -1,0 +1,93 @@
+"""Finds adapters, and shares one device and its lock among all sessions on each."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+
+from ortwgpu.devices.jobs import Job
+from ortwgpu.devices.protocol import Device
+from ortwgpu.errors import EPFail, InvalidArgument
+from ortwgpu.imports import import_whole
+from ortwgpu.records import Adapter
+
+NO_ADAPTER_HELP = (
+    "On Debian or Ubuntu, `sudo apt-get install libvulkan1 mesa-vulkan-drivers` gives one, even without a GPU. "
+    "On Windows and macOS, update the graphics driver or the system."
+)
+_CLASSES = {"native": ("native.device", "NativeDevice"), "plain": ("plain", "PlainDevice")}
+"""Their modules are slow to import, so they wait until a device is wanted."""
+
+_opening = threading.Lock()
+_shared: dict[str, SharedDevice] = {}
+_owner: int | None = None
+"""The process that first touched the driver."""
+
+
+class SharedDevice:
+    """Hold `lock` while using it. Sessions tell by the identity of `current` that a lost device was replaced."""
+
+    def __init__(self, name: str, adapter: Adapter, open_device: Callable[[], Device]) -> None:
+        self.name, self.adapter, self._open_device = name, adapter, open_device
+        self.lock = threading.RLock()
+        self._opened = Job(open_device)  # the driver starts up while the session still works on the graph
+
+    @property
+    def current(self) -> Device:
+        if self._opened.exception() is not None or self._opened.result().is_lost:
+            self._opened = Job(self._open_device)
+        return self._opened.result()
+
+
+def check_process() -> None:
+    if _owner not in (None, os.getpid()):
+        raise EPFail(
+            "WebGPU cannot be used in a forked process, because the driver's threads stay in the parent. "
+            'Start workers with multiprocessing.get_context("spawn") instead.'
+        )
+
+
+def _adapters() -> list[tuple[Adapter, str]]:
+    global _owner
+    check_process()
+    with _opening:
+        find_adapters = import_whole("ortwgpu.devices.native.adapters").find_adapters
+        _owner = os.getpid()
+        return [(adapter, kind) for adapter, kind, _ in find_adapters()]
+
+
+def list_adapters() -> list[Adapter]:
+    """The fastest kind first. The option `adapterIndex` counts in this list."""
+    return [adapter for adapter, _ in _adapters()]
+
+
+def find_device(kind: str = "auto", index: int | None = None, low_power: bool = False) -> SharedDevice:
+    """`kind` is the WebGPU option `device`."""
+    adapters = _adapters()
+    if not adapters:
+        raise EPFail(f"There is no WebGPU adapter. {NO_ADAPTER_HELP}")
+    if index is None:
+        integrated = [position for position, (_, each) in enumerate(adapters) if each == "IntegratedGPU"]
+        index = integrated[0] if low_power and integrated else 0
+    if index >= len(adapters):
+        known = ", ".join(f"{position} is {adapter.name}" for position, (adapter, _) in enumerate(adapters))
+        raise InvalidArgument(f"There is no adapter with adapterIndex {index}: {known}.")
+    kind = "native" if kind == "auto" else kind
+    name, adapter = str(index) if kind == "native" else f"{kind}:{index}", adapters[index][0]
+    with _opening:
+        if name not in _shared:
+            module, class_name = _CLASSES[kind]
+            device_class = getattr(import_whole(f"ortwgpu.devices.{module}"), class_name)
+            _shared[name] = SharedDevice(name, adapter, functools.partial(device_class, adapter))
+        return _shared[name]
+
+
+def warm_up() -> None:
+    """Start opening the default device on another thread. If that fails, it fails again where the device is needed."""
+    global _owner
+    if _owner is None:
+        import_whole("ortwgpu.devices.native.device")
+        _owner = os.getpid()
+        Job(find_device)

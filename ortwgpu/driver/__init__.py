@@ -1,1 +1,0 @@
-"""Adapters and devices, through wgpu. It knows nothing of ONNX, so it can start while the rest is imported."""

@@ -1,0 +1,98 @@
+"""The plan of a node: what its kernel dispatches for inputs of some descriptions.
+
+It is immutable and names no buffer, so all nodes that do the same to equal inputs share one. Its storages are
+numbered: first one for each of the node's inputs, then those that the kernel made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from ortwgpu.devices.tape import Grid
+from ortwgpu.ir.annotations import BODY_INPUTS
+from ortwgpu.ir.attributes import attributes_key
+from ortwgpu.ir.nodes import body_of
+from ortwgpu.providers.webgpu.kernel.constants import Derived
+from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
+from ortwgpu.providers.webgpu.kernel.tensor import Room, Storage, Tensor
+from ortwgpu.providers.webgpu.tape import checks
+from ortwgpu.providers.webgpu.tape.descriptions import Description, describe
+from ortwgpu.providers.webgpu.tape.programs import CachedProgram, ProgramCache
+
+SCRATCH, FROZEN = "scratch", "frozen"
+
+
+class Form(NamedTuple):
+    """A plan without its sizes. Plans of equal forms can take each other's place on a tape."""
+
+    commands: tuple[tuple[CachedProgram, tuple[int | None, ...], str | None], ...]
+    """For each dispatch: its program, its storages, and what its fault means."""
+    made: tuple[str | tuple[Derived, int, bool], ...]
+    """`SCRATCH` is written by dispatches, and `FROZEN` comes with the plan. A weight's other form has its size too."""
+    outputs: tuple[int | None, ...]
+    """None for a value on the host."""
+
+
+class NodePlan(NamedTuple):
+    form: Form
+    dispatches: tuple[Dispatch, ...]
+    uniforms: bytes
+    grids: tuple[Grid, ...]
+    made: tuple[Storage, ...]
+    outputs: tuple[Description | None, ...]
+    caches: tuple[tuple[int, Room | None], ...]
+    """The storages that are written in place or have spare capacity, each with the room that it has afterwards."""
+
+
+def plan_of(
+    inputs: Sequence[Any], dispatches: Sequence[Dispatch], outputs: Sequence[Any], programs: ProgramCache
+) -> NodePlan:
+    """From what a kernel was given, dispatched and returned."""
+    numbers = {each.storage: position for position, each in enumerate(inputs) if isinstance(each, Tensor)}
+    made: list[Storage] = []
+
+    def number(storage: Storage) -> int:
+        if storage not in numbers:
+            numbers[storage] = len(inputs) + len(made)
+            made.append(storage)
+        return numbers[storage]
+
+    commands, uniforms = [], []
+    for dispatch in dispatches:
+        program = programs.find(dispatch)
+        commands.append(
+            (program, tuple([number(each) if each else None for each in dispatch.storages]), dispatch.fault)
+        )
+        uniforms.append(checks.pack_uniforms(program.packer, dispatch))
+    results = tuple([number(each.storage) if isinstance(each, Tensor) else None for each in outputs])
+    caches = dict.fromkeys(each.storage for each in outputs if isinstance(each, Tensor))
+    return NodePlan(
+        Form(tuple(commands), tuple(map(_kind, made)), results),
+        tuple(dispatches),
+        b"".join(uniforms),
+        tuple([checks.grid_for(dispatch.groups) for dispatch in dispatches]),
+        tuple(made),
+        tuple(map(describe, outputs)),
+        tuple([(numbers[each], each.room) for each in caches if dispatches and (each.room or each.may_overwrite)]),
+    )
+
+
+def _kind(storage: Storage) -> str | tuple[Derived, int, bool]:
+    if type(storage.constant) is Derived:
+        return storage.constant, storage.nbytes, storage.is_packed
+    return SCRATCH if storage.constant is None and storage.buffer is None else FROZEN
+
+
+def signature_of(node: ir.Node) -> Hashable:
+    """Equal for nodes that do the same to their inputs."""
+    body = body_of(node)
+    own = node.domain, node.op_type, attributes_key(node), tuple(bool(value.name) for value in node.outputs)
+    if body is None:
+        return own
+    values = [*(BODY_INPUTS.get(node) or body.inputs), *(value for inner in body for value in inner.outputs)]
+    number: dict[ir.Value | None, int] = {value: position for position, value in enumerate(values)}
+    steps = tuple((signature_of(inner), *map(number.get, inner.inputs)) for inner in body)
+    return own, steps, tuple(map(number.get, body.outputs))

@@ -1,0 +1,31 @@
+"""What all the steps of one run share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ortwgpu.errors import Fail
+from ortwgpu.options import RunOptions
+from ortwgpu.providers.trace import Trace
+from ortwgpu.records import TapeRun
+
+
+@dataclass(slots=True)
+class RunState:
+    options: RunOptions
+    trace: Trace | None
+    tapes: dict[int, TapeRun] = field(default_factory=dict)
+    """What each stretch has done so far."""
+
+    @property
+    def may_capture(self) -> bool:
+        return self.options.config_entries.get("gpu_graph_id") != "-1"
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether every node's outputs are wanted, so that nodes run one by one."""
+        return self.trace is not None and self.trace.observer is not None
+
+    def check_terminate(self) -> None:
+        if self.options.terminate:
+            raise Fail("The run was ended, because RunOptions.terminate is set.")
