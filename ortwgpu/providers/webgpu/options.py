@@ -103,7 +103,7 @@ class WebGpuOptions:
     max_storage_buffers: int = _option("maxStorageBuffersPerShaderStage", _count(4), 0)
     power_preference: str = _option("powerPreference", _one_of("high-performance", "low-power"), "high-performance")
     adapter_index: int | None = _option("adapterIndex", _count(1), None)
-    device: str = _option("device", _one_of("auto", "native", "plain"), "auto")
+    device: str = _option("device", _one_of("auto", "native", "plain", "browser"), "auto")
     split_k: str = _option("splitK", _one_of("auto", "off", "atomic", "ordered"), "auto")
     split_k_slices: int = _option("splitKSlices", _count(2), 0)
     enable_tuning: bool = _option("enableTuning", parse_flag, False)
