@@ -54,7 +54,7 @@ def source_positions(mode: str, length: int, size: int, factor: float, start: fl
     raise ValueError(f"there is no coordinate transformation {mode!r}")
 
 
-def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
+def cubic(distance: np.ndarray, a: float) -> np.ndarray:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
@@ -68,7 +68,7 @@ def neighbours_and_weights(
     reach = math.ceil((1 if cubic_coefficient is None else 2) / sharpness)
     neighbours = np.floor(positions).astype(np.intp) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.abs(neighbours - positions) * sharpness
-    weights = np.maximum(1 - distance, 0) if cubic_coefficient is None else _cubic(distance, cubic_coefficient)
+    weights = np.maximum(1 - distance, 0) if cubic_coefficient is None else cubic(distance, cubic_coefficient)
     if exclude_outside:
         weights *= (neighbours >= 0) & (neighbours < length)
     totals = weights.sum(0)

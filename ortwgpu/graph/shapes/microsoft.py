@@ -145,6 +145,21 @@ def _recurrent(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
     return [(_FLOAT, [steps, *state]), (_FLOAT, state), (_FLOAT, state)]
 
 
+@_rule("Tokenizer")
+def _tokens(node: ir.Node, texts: ir.Value, *_: Any) -> list[Answer]:
+    return [(_type(texts), None)]
+
+
+@_rule("MurmurHash3")
+def _hashes(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
+    return [(ir.TensorType(ir.DataType.UINT32) if node.attributes.get_int("positive", 1) else _INT32, dims_of(x))]
+
+
+@_rule("CDist")
+def _distances(node: ir.Node, a: ir.Value, b: ir.Value, *_: Any) -> list[Answer]:
+    return [(_type(a), [(dims_of(each) or [None])[0] for each in (a, b)])]
+
+
 @_rule("GatherBlockQuantized")
 def _gathered(node: ir.Node, data: ir.Value, indices: ir.Value, scales: ir.Value, *_: Any) -> list[Answer]:
     table, picks = list(dims_of(data) or ()), dims_of(indices)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx_ir as ir
+
+from ortwgpu import limits
 
 Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -47,6 +50,15 @@ def computes_in_float32(function: Function) -> Function:
         return tuple(map(narrow, result)) if isinstance(result, tuple) else narrow(result)
 
     return cast(Function, widened)
+
+
+def within_limit(shape: Sequence[int]) -> Sequence[int]:
+    """The shape of an array that is about to be made."""
+    if math.prod(shape) > limits.MAX_TENSOR_ELEMENTS:
+        raise ValueError(
+            f"a tensor would have shape {list(shape)}; the limit is {limits.MAX_TENSOR_ELEMENTS:,} elements"
+        )
+    return shape
 
 
 def axis_index(axis: int, rank: int) -> int:

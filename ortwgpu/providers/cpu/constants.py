@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.providers.cpu.arrays import widen
+
+Kept = TypeVar("Kept")
 
 
 def is_constant(value: ir.Value) -> bool:
@@ -17,13 +18,13 @@ def is_constant(value: ir.Value) -> bool:
 
 
 class ConstantCache:
-    """Holds one array for one node. A kernel that names the keyword `cache` receives its own."""
+    """Holds one result for one node. A kernel that names the keyword `cache` receives its own."""
 
     def __init__(self, node: ir.Node) -> None:
         self._varying = {slot for slot, value in enumerate(node.inputs) if value is not None and not is_constant(value)}
-        self._kept: np.ndarray | None = None
+        self._kept: Any = None
 
-    def get(self, compute: Callable[[], np.ndarray], reads: Collection[int]) -> np.ndarray:
+    def get(self, compute: Callable[[], Kept], reads: Collection[int]) -> Kept:
         """`compute()`, which is kept for later runs if all the inputs that it `reads` are constants."""
         if not self._varying.isdisjoint(reads):
             return compute()

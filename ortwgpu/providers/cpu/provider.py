@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,8 +36,8 @@ class CPUExecutionProvider(ExecutionProvider):
     def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
         if kernel.function is reference.run_reference:
             return reference.bind(node)
-        keywords = kernel.keywords or ()
-        if "seed" in keywords:
+        keywords = inspect.signature(kernel.function).parameters
+        if "seed" in keywords and node.domain == "":
             arguments = {**arguments, "seed": _generator(arguments.get("seed"))}
         if "cache" in keywords:
             arguments = {**arguments, "cache": ConstantCache(node)}

@@ -41,13 +41,13 @@ def find(node: ir.Node) -> Kernel | Refusal | None:
     if node.domain == "" and opset < CHANGED_MEANING.get(node.op_type, OLDEST_TRUSTED_OPSET):
         why = f"it has no kernel for version {version_of(node)} of {node.op_type}"
         return Refusal("opset", why, "Export the model with a newer opset.")
-    if _operator_class(node.domain, node.op_type, opset) is None:
+    if operator_class(node.domain, node.op_type, opset) is None:
         return None
     return Kernel(node.op_type, run_reference, node.domain, opsets=(1, NEWEST_OPSET), pure=True, note=NOTE)
 
 
 @functools.cache
-def _operator_class(domain: str, op_type: str, opset: int) -> type | None:
+def operator_class(domain: str, op_type: str, opset: int) -> type | None:
     load_op = importlib.import_module(PACKAGES[domain]).load_op
     # Where it has no class, `load_op` offers to interpret the operator's function body. Our own kernels run those.
     extras = {"evaluator_cls": lambda body: None} if domain == "" else {}
@@ -66,8 +66,8 @@ def run_reference(*inputs: Any, node: ir.Node, **_attributes: Any) -> Any:
 def bind(node: ir.Node) -> Callable[..., Any]:
     """The function from this node's inputs to its outputs."""
     opset = opset_of(node)
-    operator_class = _operator_class(node.domain, node.op_type, opset)
-    assert operator_class is not None
+    found = operator_class(node.domain, node.op_type, opset)
+    assert found is not None
     proto = onnx.helper.make_node(
         node.op_type,
         ["" if value is None else f"input{index}" for index, value in enumerate(node.inputs)],
@@ -75,7 +75,7 @@ def bind(node: ir.Node) -> Callable[..., Any]:
         domain=node.domain,
     )
     proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
-    operator = operator_class(proto, {"opsets": {node.domain: opset}, "new_ops": {}, "log": lambda *_: None})
+    operator = found(proto, {"opsets": {node.domain: opset}, "new_ops": {}, "log": lambda *_: None})
     output_count = len(node.outputs)
 
     def run(*inputs: Any) -> tuple[Any, ...]:

@@ -26,7 +26,7 @@ def whole(low, high, *shape, dtype=np.int64):
     return np.random.default_rng([len(shape), *shape]).integers(low, high, shape).astype(dtype)
 
 
-def one_node(op_type, *inputs, outputs=1, opset=21, domain="", constants=(), **attributes):
+def one_node(op_type, *inputs, outputs=1, opset=21, domain="", domain_version=1, constants=(), **attributes):
     """A model and its feeds. None is an absent input; those at the `constants` positions are initializers.
 
     `outputs` is their number, or their names with "" for those left out. The feeds are read-only, so a kernel that
@@ -45,7 +45,7 @@ def one_node(op_type, *inputs, outputs=1, opset=21, domain="", constants=(), **a
         [helper.make_empty_tensor_value_info(name) for name in results if name],
         weights,
     )
-    opsets = [helper.make_opsetid(name, version) for name, version in {domain: 1, "": opset}.items()]
+    opsets = [helper.make_opsetid(name, version) for name, version in {domain: domain_version, "": opset}.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 

@@ -5,7 +5,7 @@ import pkgutil
 
 from ortwgpu.providers.cpu.table import KERNELS
 
-for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 __all__ = ["KERNELS"]

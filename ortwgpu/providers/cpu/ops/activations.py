@@ -131,6 +131,12 @@ def softplus(x: Array) -> Array:
     return relu(x) + np.log1p(np.exp(-np.abs(x)))
 
 
+@kernel("Softsign", opsets=since(1))
+@computes_in_float32
+def softsign(x: Array) -> Array:
+    return x / (1 + np.abs(x))
+
+
 @kernel("Mish")
 @computes_in_float32
 def mish(x: Array) -> Array:

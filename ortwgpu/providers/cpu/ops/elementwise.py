@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and casts: each output element depends on one element of each input."""
+"""Arithmetic and comparisons: each output element depends on one element of each input."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import NUMPY_TYPES, Array, computes_in_float32, numpy_type, widen
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, widen
 from ortwgpu.providers.cpu.table import kernel, since
 
 EXACT_UNARY: dict[str, np.ufunc] = {
@@ -143,14 +143,3 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array
 @kernel("Where", opsets=since(9))
 def where(condition: Array, if_true: Array, if_false: Array) -> Array:
     return np.where(condition, if_true, if_false)
-
-
-@kernel("Cast", types=NUMPY_TYPES, opsets=since(6))
-def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    """`saturate` and `round_mode` only concern 8-bit floats, which the reference handles."""
-    return x.astype(numpy_type(to), copy=False)
-
-
-@kernel("CastLike", types=NUMPY_TYPES)
-def cast_like(x: Array, target: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return x.astype(target.dtype, copy=False)

@@ -88,6 +88,24 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     return _scatter(data[None], index, updates[None], reduction)[0, ...]
 
 
+@kernel("Compress", opsets=since(9))
+def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    """Conditions past the end of the axis are ignored."""
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis_index(axis, x.ndim))
+    return x.compress(condition[: x.shape[axis]], axis)
+
+
+@kernel("OneHot", opsets=since(11))
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
+    """An index out of range matches no position, as ONNX asks."""
+    axis, count = axis_index(axis, indices.ndim + 1), int(depth.item())
+    if values.shape != (2,):
+        raise ValueError(f"the values must be [off, on], but have shape {list(values.shape)}")
+    hot = np.expand_dims(indices.astype(np.int64), axis)
+    places = np.arange(count).reshape(count, *[1] * (indices.ndim - axis))
+    return np.where(np.where(hot < 0, hot + count, hot) == places, values[1:], values[:1])
+
+
 @kernel("NonZero", opsets=since(9))
 def non_zero(x: Array) -> Array:
     return np.argwhere(x).T.astype(np.int64)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.providers import Refusal
+from ortwgpu.providers import NHWC_DOMAIN, Refusal
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext
-from ortwgpu.providers.webgpu.kernel.decorators import image_kernel
+from ortwgpu.providers.webgpu.kernel.decorators import image_kernel, kernel
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
@@ -175,7 +175,7 @@ def _refuse_training(node: ir.Node) -> str | None:
     return "its kernel is for inference, not training_mode" if node.attributes.get_int("training_mode", 0) else None
 
 
-@image_kernel("BatchNormalization", types=FLOATS, refuse=_refuse_training)
+@kernel("BatchNormalization", types=FLOATS, refuse=_refuse_training, domain=NHWC_DOMAIN)
 def batch_normalization(
     k: KernelContext,
     x: Tensor,
@@ -191,3 +191,10 @@ def batch_normalization(
     return calculate(
         k, "(a0 - a1) / sqrt(a2 + a3) * a4 + a5", x, mean, variance, k.scalar(epsilon, FLOAT32), scale, bias
     )
+
+
+@kernel("BatchNormalization", types=FLOATS, refuse=_refuse_training)
+def batch_normalization_channels_first(k: KernelContext, x: Tensor, *parameters: Tensor, **attributes: Any) -> Tensor:
+    """A vector is a batch with one channel."""
+    for_each_channel = (k.reshape(each, (each.size, *[1] * (x.ndim - 2))) for each in parameters)
+    return batch_normalization(k, x, *for_each_channel, **attributes)

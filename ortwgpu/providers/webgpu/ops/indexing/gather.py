@@ -94,10 +94,11 @@ def gather_nd(k: KernelContext, data: Tensor, indices: Tensor, *, batch_dims: in
     return _pick(k, "GatherND", data, indices, *by_tuple(data, indices, batch_dims))
 
 
-@kernel("Compress", host_inputs=(1,))
+@kernel("Compress", host_inputs=(1,), note="The host reads the condition and lists what to keep; the device copies it.")
 def compress(k: KernelContext, x: Tensor, condition: np.ndarray, *, axis: int | None = None) -> Tensor:
-    kept = Tensor.constant(np.flatnonzero(condition).astype(np.int32))
-    return gather(k, k.reshape(x, (x.size,)), kept) if axis is None else gather(k, x, kept, axis=axis)
+    """Conditions past the end of the axis are ignored."""
+    x, axis = (k.reshape(x, (x.size,)), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    return gather(k, x, Tensor.constant(np.flatnonzero(condition[: x.shape[axis]]).astype(np.int32)), axis=axis)
 
 
 @kernel("ReverseSequence")
