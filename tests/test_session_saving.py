@@ -35,6 +35,61 @@ def test_a_saved_model_is_standard_onnx_and_opens_as_it_was(example, tmp_path):
     assert_same(again.run(None, example.feeds), expected)
 
 
+def saved_and_checked(model, feeds, path, *providers):
+    """The saved model gives the original's results on each of the feeds, here and in ONNX Runtime."""
+    first = session(model, *providers, optimized_model_filepath=path)
+    original, again = oracle(model), session(path, *providers)
+    assert again.get_inputs() == first.get_inputs()
+    for each in feeds:
+        assert_same(again.run(None, each), original.run(None, each))
+        assert_same(oracle(onnx.load(path)).run(None, each), original.run(None, each))
+
+
+def test_a_saved_model_does_not_take_equally_named_dimensions_for_equal(tmp_path):
+    model = parse("""(float[d,?,d,d] x) => (float[?,?,?] y) <int64[2] front = {1, -1}> {
+        r = Relu(x) w = Shape<start=3>(r) t = Concat<axis=0>(front, w) y = Reshape(r, t) }""")
+    saved_and_checked(model, [{"x": floats(1, 3, 4, 6)}, {"x": floats(2, 1, 2, 2)}], tmp_path / "saved.onnx", WEBGPU)
+
+
+@pytest.mark.parametrize("counter", ["int64", "int64[1]"])
+def test_a_saved_loop_runs_in_onnx_runtime(counter, tmp_path):
+    model = parse(f"""(int64 n, float[3,2] x) => (float[3,2] y, float[] z, float[] rows) <bool go = {{1}}> {{
+        y, z, rows = Loop(n, go, x) <body = turn ({counter} i, bool c, float[3,2] a)
+            => (bool d, float[3,2] b, float[3,2] e, float[] row) {{
+            d = Identity(c) b = Tanh(a) e = Neg(a) row = Gather(x, i) }}> }}""")
+    saved_and_checked(model, [{"n": np.array(3), "x": floats(3, 2)}], tmp_path / "saved.onnx", WEBGPU)
+    no_turn = {"n": np.array(0), "x": floats(3, 2)}
+    assert session(tmp_path / "saved.onnx").run(["z"], no_turn)[0].shape == (0, 3, 2)
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("suffix", [".onnxtxt", ".json", ".textproto", ".bin"])
+def test_a_model_is_saved_in_the_format_of_its_extension(suffix, tmp_path):
+    example = ortwgpu.examples.transformer(1)
+    saved_and_checked(example.model, [example.feeds], tmp_path / f"saved{suffix}", WEBGPU)
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64, np.int8, np.uint64, np.bool_])
+def test_weights_saved_as_text_keep_every_bit(dtype, tmp_path):
+    weights = np.abs(floats(300) * 30).astype(dtype)
+    if weights.dtype.kind == "f":
+        weights[:4] = np.inf, -np.inf, np.nan, np.finfo(dtype).smallest_subnormal
+    model = parse("(int64[n] i) => () { y = Gather(w, i) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("y"))
+    session(model, optimized_model_filepath=tmp_path / "saved.onnxtxt")
+    (got,) = session(tmp_path / "saved.onnxtxt").run(None, {"i": np.arange(300)})
+    np.testing.assert_array_equal(got, weights, strict=True)
+
+
+def test_a_model_is_saved_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    session(PRODUCT, optimized_model_filepath="~/saved.onnx")
+    assert (tmp_path / "saved.onnx").is_file()
+
+
 def with_metadata(model, **changes):
     onnx.helper.set_model_props(model, {entry.key: entry.value for entry in model.metadata_props} | changes)
     return model

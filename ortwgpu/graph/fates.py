@@ -24,7 +24,7 @@ class Fate:
     fate: str
     """One of "runs", "fused", "folded", "merged", "restated", "inlined" and "unused"."""
     runs_as: str | None
-    """The running node that computes its result; of several, the last. None if nothing runs for it."""
+    """The running node that stands for it; of several, the main or last one. None if nothing runs for it."""
     provider: str | None
     reason: str
 
@@ -68,7 +68,7 @@ class Fates:
 
     def _of_node(self, view: NodeView) -> Fate:
         runners = self._runners.get(view.name, [])
-        runner = next((node for node in runners if node.name == view.name), runners[-1] if runners else None)
+        runner = max(reversed(runners), key=lambda node: (node.name == view.name, _is_fused(node)), default=None)
         sentences = list(self._history.remarks.get(view.name, ()))
         if view.name in self._history.replaced:
             replaced = self._history.replaced[view.name]
@@ -77,7 +77,7 @@ class Fates:
         elif runner is None:
             fate = "unused"
             sentences.append("Nothing needs its result.")
-        elif placement_of(runner).cause == "fused":
+        elif _is_fused(runner):
             fate = "fused"
             sentences += [f"It is part of one {runner.op_type} kernel.", _placed(runner)]
         else:
@@ -101,6 +101,10 @@ class Fates:
 def _fate(name: str, op_type: str, fate: str, runner: ir.Node | None, sentences: Sequence[str]) -> Fate:
     runs_as, provider = (None, None) if runner is None else (name_of(runner), placement_of(runner).provider)
     return Fate(name, op_type, fate, runs_as, provider, " ".join(filter(None, sentences)))
+
+
+def _is_fused(node: ir.Node) -> bool:
+    return placement_of(node).cause == "fused"
 
 
 def _placed(node: ir.Node) -> str:

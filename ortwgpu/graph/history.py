@@ -44,8 +44,8 @@ class History:
     replaced: dict[str, Replaced] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)
     calls: list[FunctionCall] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """What the user should know about the model as a whole."""
+    warnings: list[str] = field(default_factory=list)
+    """What the user should hear without asking."""
 
     def record(self, node: ir.Node, outcome: Outcome) -> None:
         if isinstance(outcome, Replaced):

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
-from ortwgpu.errors import InvalidArgument, did_you_mean
+from ortwgpu.errors import InvalidArgument, did_you_mean, warn
 from ortwgpu.graph.fates import Fate, Fates
 from ortwgpu.graph.history import History
 from ortwgpu.graph.loading.load import attach_weights, load
 from ortwgpu.graph.loading.signature import Signature
 from ortwgpu.graph.loading.source import ModelSource
-from ortwgpu.graph.loading.upgrade import upgrade
 from ortwgpu.graph.passes.copies import insert_copies
 from ortwgpu.graph.passes.fuse import fuse
 from ortwgpu.graph.passes.labels import label_values
@@ -67,15 +66,38 @@ def prepare_model(
     trust_dimension_names: bool = True,
 ) -> PreparedModel:
     """`providers` are in priority order, and the CPU is among them."""
-    level = options.graph_optimization_level
-    history = History(notes=[] if trust_dimension_names else [_DISTRUSTED_NAMES])
+    optimize = functools.partial(_optimize, source, options, providers)
+    prepared = optimize(trust_dimension_names, cpu_fallback=not options.is_set(DISABLE_CPU_FALLBACK))
+    if options.optimized_model_filepath:
+        # A session is prepared again when equally named dimensions disagree. A file must be right from the start.
+        rests_on_names = trust_dimension_names and _has_shared_dimension_names(prepared.signature)
+        saved = optimize(trust_dimension_names=False, cpu_fallback=True) if rests_on_names else prepared
+        save_optimized(saved.model, saved.signature, source.skeleton, providers, options.optimized_model_filepath)
+    graph = prepared.model.graph
+    insert_copies(graph, providers)
+    label_values(graph)
+    stages = list(prepared.stages)
+    _record(stages, graph, "with copies", "A copy node stands wherever a value crosses from one memory to another.")
+    notes = (*prepared.history.warnings, *([] if trust_dimension_names else [_DISTRUSTED_NAMES]))
+    return dataclasses.replace(prepared, stages=Stages(stages), notes=notes)
+
+
+def _optimize(
+    source: ModelSource,
+    options: SessionOptions,
+    providers: Sequence[ExecutionProvider],
+    trust_dimension_names: bool,
+    cpu_fallback: bool,
+) -> PreparedModel:
+    """Every step but the copies, which a saved model does not hold."""
+    level, history = options.graph_optimization_level, History()
     model = load(source, options, history)
-    signature = Signature.of(model.graph)
-    loaded = snapshot(model.graph, "loaded", "The model as it was read.")
+    graph = model.graph
+    weakref.finalize(model, _drop_weights, graph).atexit = False
+    signature = Signature.of(graph)
+    loaded = snapshot(graph, "loaded", "The model as it was read.")
     forced = _forced_nodes(providers, loaded)
 
-    model = upgrade(model)
-    graph = model.graph
     attach_weights(graph, source.weights)
     values = all_values(graph)
     simplify(
@@ -87,16 +109,16 @@ def prepare_model(
         protected=forced,
         trust_dimension_names=trust_dimension_names,
     )
+    for warning in history.warnings:
+        warn(warning)
     # Types and shapes are only known now.
     inferred = view_values(values)
     stages = [dataclasses.replace(loaded, values={name: inferred.get(name, v) for name, v in loaded.values.items()})]
-
-    def record(name: str, description: str) -> None:
-        stages.append(dataclasses.replace(snapshot(graph, name, description), previous=stages[-1]))
+    record = functools.partial(_record, stages, graph)
 
     record("simplified", "Constants folded, repeats dropped, shape arithmetic restated from the inputs' dimensions.")
     signature = signature.completed_by(graph)
-    partition(graph, providers, cpu_fallback=not options.is_set(DISABLE_CPU_FALLBACK))
+    partition(graph, providers, cpu_fallback=cpu_fallback)
     record("partitioned", "Each node is on the first provider that claims it.")
     if level >= GraphOptimizationLevel.ORT_ENABLE_LAYOUT:
         convert_layout(graph, providers, history)
@@ -104,13 +126,16 @@ def prepare_model(
     if level >= GraphOptimizationLevel.ORT_ENABLE_EXTENDED:
         fuse(graph, providers)
     record("fused", "Groups of nodes that one kernel computes are one node.")
-    if options.optimized_model_filepath:
-        save_optimized(model, source.skeleton, providers, options.optimized_model_filepath)
-    insert_copies(graph, providers)
-    label_values(graph)
-    record("with copies", "A copy node stands wherever a value crosses from one memory to another.")
-    weakref.finalize(model, _drop_weights, graph).atexit = False
-    return PreparedModel(model, signature, Stages(stages), history, tuple(history.notes))
+    return PreparedModel(model, signature, Stages(stages), history)
+
+
+def _record(stages: list[Stage], graph: ir.Graph, name: str, description: str) -> None:
+    stages.append(dataclasses.replace(snapshot(graph, name, description), previous=stages[-1]))
+
+
+def _has_shared_dimension_names(signature: Signature) -> bool:
+    names = [dim for each in signature.inputs.values() for dim in each.shape or () if isinstance(dim, str)]
+    return len(set(names)) < len(names)
 
 
 def _drop_weights(graph: ir.Graph) -> None:

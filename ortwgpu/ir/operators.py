@@ -32,3 +32,5 @@ LAYOUT_SENSITIVE = _names("""
     InstanceNormalization LRN MaxPool Resize SpaceToDepth
 """)
 """Converted to channels-last for a provider that prefers it and gives no other answer."""
+CHANGED_AFTER_OLDEST_OPSET = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21, "HammingWindow": 29}
+"""The opset from which the same node means something else, or is no longer valid."""

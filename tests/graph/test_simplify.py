@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import ortwgpu
-from tests.fakes import checked, floats, parse, session
+from tests.fakes import WEBGPU, assert_same, checked, floats, oracle, parse, session
 
 
 def operators(running):
@@ -20,6 +20,28 @@ def test_constants_fold_and_repeated_idle_and_dead_nodes_go():
         {"x": floats(3)},
     )
     assert [(row.node, row.sources) for row in running.assignments] == [("one", ("one", "twin")), ("y", ("y",))]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "a", "x", "word"),
+    [
+        ("k = Mul(a, a) y = Mul(x, k)", 300, 1e-3, "overflow"),
+        ("k = Exp(a) y = Div(x, k)", 12, 3e4, "overflow"),
+        ("k = Mul(a, a) root = Sqrt(k) y = Div(x, root)", 1e-4, 1e-3, "underflow"),
+    ],
+)
+def test_folding_does_not_leave_the_range_of_float16_where_the_nodes_would_not(nodes, a, x, word):
+    model, feeds = parse(f"(float16[4] x) => (float16[4] y) {{ {nodes} }}"), {"x": np.full(4, x, np.float16)}
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(4, a, np.float16), "a"))
+    running = session(model, WEBGPU)
+    assert_same(running.run(None, feeds), oracle(model).run(None, feeds), 2e-3)
+    assert f"would {word}" in running.why("k").reason
+
+
+def test_float16_weights_are_scaled_once_though_a_few_vanish():
+    model = parse("(float16[1,2] x) => (float16[1,2] y) { k = Mul(a, a) y = MatMul(x, k) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([[1e-4, 1], [2, 3]]), "a"))
+    assert session(model).why("k").fate == "folded"
 
 
 def test_nodes_that_differ_only_slightly_are_not_merged():
@@ -143,47 +165,6 @@ def test_outputs_may_be_inputs_constants_or_each_others_twins():
         a = Relu(x) b = Relu(x) c = Identity(a) }"""
     running = checked(model, {"x": floats(2)})
     assert [output.name for output in running.get_outputs()] == ["x", "w", "a", "b", "c"]
-
-
-@pytest.mark.parametrize(
-    ("opset", "nodes"),
-    [
-        (11, "y = Softmax<axis=1>(x)"),
-        (11, "y = LogSoftmax<axis=-1>(x)"),
-        (11, "y = Hardmax<axis=2>(x)"),
-        (9, "y = Softmax(x)"),
-        (9, "a = Clip<min=-0.5>(x) y = Pad<pads=[0,0,1,0,0,0,2,1], value=3.0>(a)"),
-        (9, "a = Slice<starts=[1], ends=[3], axes=[2]>(x) y, i = TopK<k=2>(a)"),
-        (7, 'y = Upsample<scales=[1.0,1.0,2.0,3.0], mode="nearest">(x)'),
-        (7, 'y = Upsample<scales=[1.0,1.0,2.0,2.0], mode="linear">(x)'),
-        (9, 's = Constant<value=float[4] {1,1,1.5,2}>() y = Upsample<mode="linear">(x, s)'),
-        (10, 's = Constant<value=float[4] {1,1,2,2}>() y = Resize<mode="linear">(x, s)'),
-        (10, 's = Constant<value=float[4] {1,1,1.7,3}>() y = Resize<mode="nearest">(x, s)'),
-        (10, 's = Constant<value=float[4] {1,1,0.7,0.6}>() y = Resize<mode="nearest">(x, s)'),
-        (10, "a, m = Dropout<ratio=0.3>(x) y = ReduceSum<axes=[1]>(a)"),
-        (11, "a, y = Split<axis=1>(x)"),
-        (12, "a = Unsqueeze<axes=[0]>(x) b = ReduceMean<axes=[2]>(a) y = Squeeze<axes=[0]>(b)"),
-    ],
-)
-def test_an_upgraded_operator_keeps_its_old_meaning(opset, nodes):
-    running = checked(
-        parse(f"(float[1,2,4,5] x) => (float[a,b,c,d] y) {{ {nodes} }}", opset), {"x": floats(1, 2, 4, 5)}
-    )
-    assert running.running_model.opset_imports[""] == 18
-
-
-def test_a_last_axis_softmax_loses_the_converters_wrappers():
-    model = parse("(float[n,3,4] x) => (float[n,3,4] y) { a = Softmax<axis=2>(x) y = Neg(a) }", 11)
-    assert operators(checked(model, {"x": floats(2, 3, 4)})) == ["Softmax", "Neg"]
-
-
-def test_a_file_from_onnx_runtimes_optimizer_is_upgraded():
-    text = """(float[n,3,4] x) => (float[n,3,3] y) <float[4] w = {1, 2, 3, 4}> {
-        a = LayerNormalization<axis=-1>(x, w, w) b = SimplifiedLayerNormalization<axis=-1>(a, w)
-        c = com.microsoft.FusedMatMul<transB=1>(b, x) d = Softmax<axis=2>(c) y = Neg(d) }"""
-    running = checked(parse(text, 11, com_microsoft=1), {"x": floats(2, 3, 4)})
-    assert dict(running.running_model.opset_imports) == {"": 18, "com.microsoft": 1}
-    assert "Flatten" not in operators(running)
 
 
 def test_a_models_own_functions_are_inlined():

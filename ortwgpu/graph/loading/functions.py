@@ -20,6 +20,7 @@ Call = tuple[ir.Node, list[ir.Node]]
 def inline_functions(model: ir.Model) -> list[Call]:
     from onnx_ir.passes.common import InlinePass
 
+    _move_opsets_to_nodes(model)
     in_functions = [node for function in model.functions.values() for node in function.all_nodes()]
     nodes = [*model.graph.all_nodes(), *in_functions]
     callers = [node for node in nodes if node.op_identifier() in model.functions]
@@ -39,6 +40,17 @@ def inline_functions(model: ir.Model) -> list[Call]:
             calls[mark][1].append(node)
     # A call that is still in a function's graph was only a pattern. Without members, nothing ever called it.
     return [(node, members) for node, members in calls.values() if node.graph is None or members]
+
+
+def _move_opsets_to_nodes(model: ir.Model) -> None:
+    """A function may be written for other opsets than its model. Its nodes keep the meaning that they have there."""
+    for function in model.functions.values():
+        opsets = {"" if domain == "ai.onnx" else domain: opset for domain, opset in function.opset_imports.items()}
+        function.opset_imports.clear()
+        for domain, opset in opsets.items():
+            model.opset_imports.setdefault(domain, opset)
+        for node in function.all_nodes():
+            node.version = opsets.get(node.domain)
 
 
 def name_calls(calls: Sequence[Call], graph: ir.Graph) -> list[FunctionCall]:

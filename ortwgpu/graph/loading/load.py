@@ -96,10 +96,10 @@ def _name_everything(graph: ir.Graph, skeleton: onnx.ModelProto) -> None:
         seen.add(node.name)
         if not node.outputs:
             raise InvalidGraph(f"The {describe(node)} has no output.", node.name)
-    name_values(graph)
+    _name_values(graph)
 
 
-def name_values(graph: ir.Graph) -> None:
+def _name_values(graph: ir.Graph) -> None:
     """Sibling subgraphs may use the same value name; tables and pictures need each to be unique."""
     names, seen = UniqueNames.of(graph), set()
     for each in all_graphs(graph):

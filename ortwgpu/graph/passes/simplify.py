@@ -1,6 +1,7 @@
 """One sweep over the graph that types every value and leaves out what need not run.
 
-Each node meets these rules in order, until one replaces it. Whatever a rule says of a node goes into the history.
+A node of an old opset is upgraded first. It then meets these rules in order, until one replaces it. Whatever a rule
+says of a node goes into the history.
 
 | rule                 | takes a node                                         | its fate |
 |----------------------|------------------------------------------------------|----------|
@@ -29,8 +30,9 @@ from ortwgpu.graph.rules.function_bodies import InlineFunctionBodies
 from ortwgpu.graph.rules.repeats import MergeRepeats, drop_idle_node
 from ortwgpu.graph.rules.restate import RestateShapes
 from ortwgpu.graph.shapes.inference import Inference
+from ortwgpu.graph.upgrade import raise_opset, upgrade
 from ortwgpu.ir.annotations import INLINED_FROM
-from ortwgpu.ir.nodes import UniqueNames, rank_of, remove_unused, sources_of, subgraphs
+from ortwgpu.ir.nodes import UniqueNames, remove_unused, subgraphs
 from ortwgpu.ir.schemas import OLDEST_OPSET, describe
 from ortwgpu.providers import ExecutionProvider
 
@@ -52,6 +54,7 @@ def simplify(
     def simplify_body(body: ir.Model, provider: ExecutionProvider) -> None:
         simplify(body, [provider], cpu, History())
 
+    raise_opset(model)
     names, inference = UniqueNames.of(model.graph), Inference(model, trust_dimension_names)
     optimizations: list[Rule] = [
         fold_known_sizes,
@@ -61,7 +64,7 @@ def simplify(
         MergeRepeats(),
     ]
     rules = [*(optimizations if optimize else ()), InlineFunctionBodies(model, providers, names, simplify_body)]
-    _Sweep(model, inference, rules, history, optimize, protected).visit_graph(model.graph)
+    _Sweep(model, names, inference, rules, history, optimize, protected).visit_graph(model.graph)
 
 
 def drop_unused_nodes(graph: ir.Graph, history: History) -> None:
@@ -75,6 +78,7 @@ class _Sweep:
     def __init__(
         self,
         model: ir.Model,
+        names: UniqueNames,
         inference: Inference,
         rules: Sequence[Rule],
         history: History,
@@ -82,7 +86,7 @@ class _Sweep:
         protected: Collection[str],
     ) -> None:
         self.model, self.inference, self.rules, self.history = model, inference, rules, history
-        self.optimize, self.protected = optimize, protected
+        self.names, self.optimize, self.protected = names, optimize, protected
 
     def visit_graph(self, graph: ir.Graph) -> None:
         for node in graph:
@@ -91,13 +95,14 @@ class _Sweep:
             drop_unused_nodes(graph, self.history)
 
     def _visit(self, node: ir.Node) -> None:
-        node.version = self._opset(node)
+        node.version = node.version or self._opset(node)
+        for added in upgrade(node, self.names, self.history):
+            self._visit(added)
         if self._apply([store_constant], node):
             return
         for subgraph in subgraphs(node):
             self.inference.enter_subgraph(node, subgraph)
             self.visit_graph(subgraph)
-        self._unwrap_softmax(node)
         # A branch that is never taken may hold anything.
         self.inference.infer(node, strict=node.graph is self.model.graph)
         if node.name not in self.protected:
@@ -119,12 +124,3 @@ class _Sweep:
         if node.domain not in imports:
             raise InvalidGraph(f"The model imports no opset for the domain of {describe(node)}.", node.name)
         return imports[node.domain]
-
-    def _unwrap_softmax(self, node: ir.Node) -> None:
-        """Upgrading an old Softmax wraps it in Flatten and Reshape, which the last axis does not need."""
-        flatten = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
-        if flatten is None or flatten.op_type != "Flatten" or sources_of(flatten):
-            return
-        rank, axis = rank_of(flatten.inputs[0]), flatten.attributes.get_int("axis", 1)
-        if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and rank and axis % rank == rank - 1:
-            node.replace_input_with(0, flatten.inputs[0])

@@ -29,7 +29,7 @@ from ortwgpu.ir.nodes import (
     replace_value,
     size_of,
 )
-from ortwgpu.ir.operators import SHAPE_FROM_ANY_INPUT, SHAPE_FROM_LATER_INPUTS
+from ortwgpu.ir.operators import ELEMENTWISE, SHAPE_FROM_ANY_INPUT, SHAPE_FROM_LATER_INPUTS
 from ortwgpu.providers import ExecutionProvider, Kernel
 from ortwgpu.providers.registry import kernel_arguments
 
@@ -70,12 +70,15 @@ class FoldConstants:
         kernel = self._cpu.claim(node)
         if not isinstance(kernel, Kernel) or not kernel.pure:
             return _not_folded("the CPU cannot compute it ahead of a run")
+        out_of_range: list[str] = []
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore", over="call", under="call", call=lambda kind, _: out_of_range.append(kind)):
                 compute = self._cpu.prepare(node, kernel, kernel_arguments(kernel, node))
                 results = compute(*map(constant_of, node.inputs))
         except Exception as error:  # it fails again if it ever runs
             return _not_folded(f"computing it failed ({error})")
+        if out_of_range and _may_stay_in_float32(node):
+            return _not_folded(f"stored as float16, its result would {out_of_range[0]}")
         results = results if isinstance(results, tuple) else (results,)
         if not all(isinstance(result, np.ndarray | np.generic) for result in results):
             return _not_folded("only a tensor can be stored as a constant")
@@ -99,6 +102,14 @@ class FoldConstants:
 
 def _not_folded(why: str) -> Kept:
     return Kept(f"Its inputs are constants, but it is not folded: {why}.")
+
+
+def _may_stay_in_float32(node: ir.Node) -> bool:
+    """Between elementwise nodes, a fused kernel holds a float16 value as float32. So does ONNX Runtime's CPU."""
+    result = node.outputs[0]
+    if result.dtype != ir.DataType.FLOAT16 or node.op_type == "Cast" or node.op_type not in ELEMENTWISE:
+        return False
+    return any(reader.op_type in ELEMENTWISE for reader in readers_of(result))
 
 
 def _growth(node: ir.Node) -> int:

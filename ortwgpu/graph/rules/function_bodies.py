@@ -86,7 +86,8 @@ def function_body(node: ir.Node, opsets: dict[str, int]) -> ir.Model | None:
         [ir.serde.serialize_value(value) for value in inputs],
         [ir.serde.serialize_value(value) for value in present(node.outputs)],
     )
-    imports = [onnx.helper.make_opsetid(*each) for each in {"": OLDEST_OPSET, **opsets}.items()]
+    opsets = {"": OLDEST_OPSET, **opsets, node.domain: opset_of(node)}
+    imports = [onnx.helper.make_opsetid(*each) for each in opsets.items()]
     try:
         call = onnx.helper.make_model(graph, opset_imports=imports)
         inlined = onnx.inliner.inline_selected_functions(
@@ -118,6 +119,7 @@ def splice(graph: ir.Graph, node: ir.Node, body: ir.Model, names: UniqueNames) -
     for inner in body.graph.all_nodes():
         inner.name = names(f"{node.name}/{inner.op_type}")
         INLINED_FROM[inner] = INLINED_FROM.get(node) or node.op_type
+        inner.version = node.version if inner.domain == node.domain else None
         add_sources(inner, [node])
     nodes = list(body.graph)
     body.graph.remove(nodes)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 import onnx
 import onnx_ir as ir
 
+from ortwgpu.errors import Fail
 from ortwgpu.graph.passes.fuse import FUSED_DOMAIN
-from ortwgpu.ir.annotations import BODY_INPUTS
+from ortwgpu.ir.annotations import BODY_INPUTS, DECLARED_BODY_SHAPES
 from ortwgpu.ir.nodes import (
     UniqueNames,
     body_of,
@@ -18,6 +19,8 @@ from ortwgpu.ir.nodes import (
     present,
     subgraphs,
 )
+from ortwgpu.ir.operators import CHANGED_AFTER_OLDEST_OPSET
+from ortwgpu.ir.schemas import OLDEST_OPSET, describe, find_schema, opset_of
 
 
 def export_model(model: ir.Model) -> onnx.ModelProto:
@@ -27,6 +30,9 @@ def export_model(model: ir.Model) -> onnx.ModelProto:
     imports = list(proto.opset_import)
     names = UniqueNames()
     for node, call in _pairs(model.graph, proto.graph):
+        _check_opset(node, model.opset_imports)
+        if node in DECLARED_BODY_SHAPES and node.op_type in ("Loop", "Scan"):
+            _declare_body_outputs(node, call)
         if body_of(node) is not None:
             inputs = [f"input_{index}" for index in range(len(node.inputs))]
             outputs = [f"output_{index}" for index in range(len(node.outputs))]
@@ -62,6 +68,27 @@ def export_node(node: ir.Node, opsets: Mapping[str, int]) -> onnx.ModelProto:
     imports = [onnx.helper.make_opsetid(*each) for each in opsets.items() if each[0] != FUSED_DOMAIN]
     version = max(onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True), 8)
     return onnx.helper.make_model(graph, opset_imports=imports, ir_version=version)
+
+
+def _check_opset(node: ir.Node, opsets: Mapping[str, int]) -> None:
+    """A file has one opset. A node may have another: that of its function, or one that it could not leave."""
+    for inner in body_of(node) or ():
+        _check_opset(inner, opsets)
+    if node.domain or node.version is None or node.version == opsets.get("", node.version):
+        return
+    older, newer = sorted([opset_of(node), opsets[""]])
+    changed_between = older < CHANGED_AFTER_OLDEST_OPSET.get(node.op_type, OLDEST_OPSET) <= newer
+    if changed_between or find_schema(node.op_type, "", opsets[""]) is None:
+        message = f"Cannot save the optimized model: the {describe(node)} is not the same in opset {opsets['']}."
+        raise Fail(message, node.name)
+
+
+def _declare_body_outputs(node: ir.Node, proto: onnx.NodeProto) -> None:
+    """A loop that takes no turn gets its results' shapes from these alone."""
+    (body,) = (attribute.g for attribute in proto.attribute if attribute.HasField("g"))
+    for output, shape in zip(body.output, DECLARED_BODY_SHAPES[node]):
+        if shape is not None and output.type.HasField("tensor_type"):
+            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape))
 
 
 def _pairs(graph: ir.Graph, proto: onnx.GraphProto) -> Iterator[tuple[ir.Node, onnx.NodeProto]]:

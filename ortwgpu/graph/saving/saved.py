@@ -10,7 +10,8 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
 from ortwgpu.errors import Fail, InvalidGraph
-from ortwgpu.files import write_atomically
+from ortwgpu.files import user_path, write_atomically
+from ortwgpu.graph.loading.signature import Signature
 from ortwgpu.graph.saving.export import export_model
 from ortwgpu.providers import Compatibility, Compiler, ExecutionProvider
 from ortwgpu.providers.base import capable
@@ -21,9 +22,19 @@ _COMPATIBILITY_KEY = "ep_compatibility_info."
 
 
 def save_optimized(
-    model: ir.Model, original: onnx.ModelProto, providers: Sequence[ExecutionProvider], path: str | os.PathLike[str]
+    model: ir.Model,
+    signature: Signature,
+    original: onnx.ModelProto,
+    providers: Sequence[ExecutionProvider],
+    path: str | os.PathLike[str],
 ) -> None:
+    """The file has the format that onnx gives its extension, and the inputs and outputs that the model declares."""
     proto = export_model(model)
+    for value in proto.graph.input:
+        declared_input = signature.inputs.get(value.name) or signature.overridable[value.name]
+        for dim, size in zip(value.type.tensor_type.shape.dim, declared_input.shape or ()):
+            if not isinstance(size, int):
+                dim.CopyFrom(onnx.TensorShapeProto.Dimension(dim_param=size))
     for output, declared in zip(proto.graph.output, original.graph.output):
         if declared.type.tensor_type.HasField("shape"):
             output.CopyFrom(declared)
@@ -32,8 +43,9 @@ def save_optimized(
     for provider, compiler in capable(providers, Compiler):
         metadata[_COMPATIBILITY_KEY + provider.name] = compiler.compatibility_info()
     onnx.helper.set_model_props(proto, metadata)
+    form = onnx.serialization.registry.get_format_from_file_extension(user_path(path).suffix.lower()) or "protobuf"
     try:
-        write_atomically(path, proto.SerializeToString())
+        write_atomically(path, onnx.serialization.registry.get(form).serialize_proto(proto))
     except (EncodeError, ValueError) as error:
         raise Fail(f"Cannot save the optimized model: one ONNX file holds at most 2 GB ({error}).") from error
 

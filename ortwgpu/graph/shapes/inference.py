@@ -17,7 +17,11 @@ from ortwgpu.errors import InvalidGraph
 from ortwgpu.graph.shapes.contents import content_of, infer_content
 from ortwgpu.graph.shapes.dims import Dims, Size
 from ortwgpu.graph.shapes.microsoft import infer_contrib
-from ortwgpu.graph.shapes.unreliable_sizes import INFERRED_RIGHTLY_SINCE, without_doubtful_sizes
+from ortwgpu.graph.shapes.unreliable_sizes import (
+    INFERRED_RIGHTLY_SINCE,
+    OBJECTS_TO_FREE_DIMENSIONS,
+    without_unreliable_sizes,
+)
 from ortwgpu.ir.annotations import DECLARED_BODY_SHAPES
 from ortwgpu.ir.attributes import attributes_key
 from ortwgpu.ir.nodes import constant_of, dims_of, numbers_of, present, rank_of, size_of, subgraphs
@@ -58,7 +62,12 @@ class Inference:
             outer = node.inputs[index] if index < len(node.inputs) and node.op_type in ("Loop", "Scan") else None
             if value.type is None and outer is not None:
                 value.type = outer.type
-            value.shape = None
+            if node.op_type == "Loop" and index < 2:
+                # The counter and the condition are one number each: a scalar, or a vector if declared as one.
+                value.type = value.type or ir.TensorType(ir.DataType.BOOL if index else ir.DataType.INT64)
+                value.shape = ir.Shape([1] if rank_of(value) else [])
+            else:
+                value.shape = None
 
     def infer(self, node: ir.Node, strict: bool = True) -> None:
         """Set the type and shape of the node's outputs. A node that cannot be valid is an error if `strict`."""
@@ -107,6 +116,7 @@ class Inference:
         """Unless `in_full`, ONNX is spared what it may wrongly object to: constants and half-known shapes."""
         types, data = {}, {}
         hides_shapes = not in_full and any(rank_of(v) in (1, None) and size_of(v) is None for v in present(node.inputs))
+        hides_shapes |= not in_full and node.op_type in OBJECTS_TO_FREE_DIMENSIONS
         for value in present(node.inputs):
             types[str(value.name)] = ir.serde.serialize_value(value).type
             if hides_shapes and isinstance(value.type, ir.TensorType):
@@ -128,7 +138,7 @@ class Inference:
                     d.dim_value if d.HasField("dim_value") else d.dim_param if d.dim_param in known else None
                     for d in dims
                 ]
-                shape = without_doubtful_sizes(node, value.index() or 0, shape)
+                shape = without_unreliable_sizes(node, value.index() or 0, shape)
             answers.append((ir.serde.deserialize_type_proto_for_type(proto), shape))
         return answers
 

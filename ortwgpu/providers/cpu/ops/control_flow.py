@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.ir.annotations import DECLARED_BODY_SHAPES
-from ortwgpu.ir.nodes import dims_of
+from ortwgpu.ir.nodes import dims_of, rank_of
 from ortwgpu.providers.cpu.arrays import Array
 from ortwgpu.providers.cpu.table import kernel, since
 
@@ -30,11 +30,12 @@ def loop(
 ) -> tuple[Any, ...]:
     state = list(initial)
     going = np.array(True) if condition is None else condition
+    counter_shape, condition_shape = ((1,) if rank_of(value) else () for value in _body(node).inputs[:2])
     steps = []
     for iteration in itertools.count() if trip_count is None else range(trip_count.item()):
         if not going.item():
             break
-        going, *outputs = body(np.array(iteration, np.int64), going, *state)
+        going, *outputs = body(np.full(counter_shape, iteration, np.int64), going.reshape(condition_shape), *state)
         state = outputs[: len(state)]
         if len(outputs) > len(state):
             steps.append(outputs[len(state) :])
@@ -83,11 +84,15 @@ def sequence_map(sequence: list[Array], *others: Any, body: Subgraph, output_cou
     return tuple([step[index] for step in steps] for index in range(output_count))
 
 
+def _body(node: ir.Node) -> ir.Graph:
+    return node.attributes["body"].as_graph()
+
+
 def _stack_steps(steps: list[list[Array]], node: ir.Node, *, first_output: int) -> list[Array]:
     """Each scan output's values, stacked. After no steps at all, only the body's declaration gives their form."""
     if steps:
         return [np.stack(column) for column in zip(*steps)]
-    outputs = node.attributes["body"].as_graph().outputs
+    outputs = _body(node).outputs
     # Inference forgets shapes inside a loop, since they may change on every turn, and leaves the file's here.
     shapes = DECLARED_BODY_SHAPES.get(node) or [dims_of(value) for value in outputs]
     return [
