@@ -3,6 +3,7 @@ import pytest
 
 import ortwgpu
 from ortwgpu.providers.webgpu.ops.attention import attend
+from ortwgpu.providers.webgpu.ops.attention.attend_layouts import Layout
 from tests.oracle import WEBGPU, assert_close, check, model_from_text, normal, ort_results
 
 LOWEST = np.finfo(np.float32).min
@@ -99,9 +100,9 @@ def attention_feeds(masked_with, depth=8):
     return {"q": normal(2, 3, 5, depth), "k": normal(2, 3, depth, 37), "v": normal(2, 1, 37, depth + 2), "mask": mask}
 
 
-@pytest.mark.parametrize("layout", [(8, 1, 1), (1, 1, 64), (32, 2, 1), (8, 1, 16), (32, 1, 4)])
+@pytest.mark.parametrize("layout", [Layout(8, 1), Layout(1, 64), Layout(8, 16), Layout(16, 8, 4, 4)], ids=str)
 def test_attention_with_a_wholly_masked_row_in_every_thread_layout(layout, monkeypatch):
-    monkeypatch.setattr(attend, "_layout", lambda *_: layout)
+    monkeypatch.setattr(attend, "choose_layout", lambda *_: (layout, "the test says so"))
     assert running(OLD_ATTENTION, attention_feeds(LOWEST), {"scale": 2.0}) == ["FusedAttention"]
     assert running(NEW_ATTENTION, attention_feeds(-np.inf), {"scale": 0.5, "zero": 0.0}) == ["FusedAttention"]
 

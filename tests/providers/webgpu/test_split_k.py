@@ -68,7 +68,7 @@ def test_split_products_are_right_on_every_run_and_replay(nodes, shapes, dtype, 
     session = check(
         model_of(nodes, feeds), feeds, tolerance=1e-4 if dtype == np.float32 else None, splitK=mode, splitKSlices=5
     )
-    assert (choice(session).split_k, session.capture.replays) == (mode, 1)
+    assert (choice(session).split_k, session.capture.replays) == (mode, 3)
     assert 1 < len(choice(session).k_slices) <= 5
 
 

@@ -3,92 +3,136 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.ir.attributes import attribute_values
-from ortwgpu.ir.nodes import dims_of, is_constant, present, rank_of, readers_of, size_of
+from ortwgpu.ir.nodes import constant_of, dims_of, is_constant, present, rank_of, readers_of, size_of
 from ortwgpu.providers import NHWC_DOMAIN, Fusion
 from ortwgpu.providers.webgpu.fusion.matching import Matcher, formula_of, in_words, other_input
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
-from ortwgpu.providers.webgpu.kernel.formula import evaluate
+from ortwgpu.providers.webgpu.kernel.formula import Formula
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, derived
+from ortwgpu.providers.webgpu.kernel.types import FLOAT32
 from ortwgpu.providers.webgpu.ops.images.conv import convolve
 from ortwgpu.providers.webgpu.ops.indexing.views import resolve_shape
 from ortwgpu.providers.webgpu.ops.products.matmul import gemm
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply, product_shape
 
 _OWN_SLOTS = 5
-"""Two operands, a bias, the result, and one to spare for a segment."""
+"""Two operands, a bias, the result, and one to spare for a segment or a BatchNorm's scale."""
+
+
+@dataclasses.dataclass
+class _Inputs:
+    """What a fused product reads, by role: values while it is matched, and tensors when it runs."""
+
+    operands: list[Any]
+    """The two factors, and the bias if there is one."""
+    statistics: list[Any] = dataclasses.field(default_factory=list)
+    """Of a BatchNormalization."""
+    new_shape: list[Any] = dataclasses.field(default_factory=list)
+    """Of a Reshape before the epilogue."""
+    epilogue: list[Any] = dataclasses.field(default_factory=list)
+
+    def roles(self) -> tuple[list[Any], ...]:
+        return self.operands, self.statistics, self.new_shape, self.epilogue
+
+
+@dataclasses.dataclass(frozen=True)
+class _FusedProduct:
+    """The kernel of a product and what it takes along."""
+
+    op_type: str
+    attributes: Mapping[str, Any]
+    is_channels_last: bool
+    counts: tuple[int, ...]
+    """Of the inputs in each role."""
+    epsilon: float
+    allowzero: int
+    formula: Formula | None
+
+    def run(self, k: KernelContext, *tensors: Any) -> Tensor:
+        rest = iter(tensors)
+        inputs = _Inputs(*[list(itertools.islice(rest, count)) for count in self.counts])
+        epilogue = Epilogue(self.formula, inputs.epilogue, self._new_shape(inputs)) if self.formula else None
+        if self.op_type == "Conv":
+            return self._convolve(k, inputs, epilogue)
+        function: Any = gemm if self.op_type == "Gemm" else multiply
+        return function(k, *inputs.operands, epilogue=epilogue, **self.attributes)
+
+    def _new_shape(self, inputs: _Inputs) -> Shape | None:
+        if not inputs.new_shape:
+            return None
+        a, b = (
+            factor.shape[::-1] if self.attributes.get(transposed) else factor.shape
+            for factor, transposed in zip(inputs.operands, ("transA", "transB"))
+        )
+        return resolve_shape(product_shape(a, b), inputs.new_shape[0], self.allowzero)
+
+    def _convolve(self, k: KernelContext, inputs: _Inputs, epilogue: Epilogue | None) -> Tensor:
+        (x, w, *bias), scale = inputs.operands, None
+        if inputs.statistics:
+            # The factors multiply the float32 sums. Multiplied into the weights, they could overflow or vanish there.
+            both = derived(_scale_and_bias, (2 * w.shape[0],), FLOAT32, *inputs.statistics, *bias, epsilon=self.epsilon)
+            scale, bias = both.slice(0, 0, w.shape[0]), [both.slice(0, w.shape[0], w.shape[0])]
+        if self.is_channels_last:
+            return convolve(k, x, w, *bias, scale=scale, epilogue=epilogue, **self.attributes)
+        # The pass that restores the channels-first order applies the epilogue.
+        result = convolve(k, x.move_axis(1, -1), w, *bias, scale=scale, **self.attributes).move_axis(-1, 1)
+        return epilogue.apply(k, result) if epilogue else k.contiguous(result)
 
 
 def product_with_epilogue(matcher: Matcher, product: ir.Node) -> Fusion | None:
     if not matcher.is_free(product, "MatMul", "Gemm", "Conv"):
         return None
-    nodes, inputs, taken = [product], present(product.inputs), []
+    nodes, inputs, taken = [product], _Inputs(present(product.inputs)), []
     if product.op_type == "MatMul" and (add := _bias_add(matcher, product)):
-        nodes, inputs, taken = [product, add], [*inputs, other_input(add, product.outputs[0])], ["its bias"]
-    own_count = len(inputs)
+        nodes.append(add)
+        inputs.operands.append(other_input(add, product.outputs[0]))
+        taken.append("its bias")
     if norm := _batch_norm(matcher, product):
-        nodes, inputs, taken = (
-            [product, norm],
-            [*inputs, *present(norm.inputs)[1:]],
-            ["BatchNormalization (folded into its weights)"],
-        )
-    core = _core(product, own_count, norm)
-    core_count = len(inputs)
-
-    slots = matcher.target.binding_slots - _OWN_SLOTS
-    reshape = matcher.only_reader(nodes[-1].outputs[0], "Reshape") if product.op_type != "Conv" else None
-    region = matcher.region_after((reshape or nodes[-1]).outputs[0], slots)
-    if not region or (reshape and reshape.inputs[0] is not nodes[-1].outputs[0]):
-        reshape, region = None, []
+        nodes.append(norm)
+        inputs.statistics = present(norm.inputs)[1:]
+        taken.append("BatchNormalization (as a scale and a bias)")
+    reshape, region = _epilogue_after(matcher, nodes[-1].outputs[0], may_reshape=product.op_type != "Conv")
     if reshape:
-        nodes, inputs = [*nodes, reshape], [*inputs, present(reshape.inputs)[1]]
-    formula, operands = formula_of(region, nodes[-1].outputs[0]) if region else (None, [])
-    if len(nodes) + len(region) == 1:
+        nodes.append(reshape)
+        inputs.new_shape = present(reshape.inputs)[1:]
+    formula = None
+    if region:
+        formula, inputs.epilogue = formula_of(region, nodes[-1].outputs[0])
+        nodes += region
+        taken.append(in_words(region))
+    if not taken:
         return None
-    allowzero = reshape.attributes.get_int("allowzero", 0) if reshape else None
-    transposed = [bool(product.attributes.get_int(name, 0)) for name in ("transA", "transB")]
 
-    def run(k: KernelContext, *tensors: Any) -> Tensor:
-        shape = None
-        if allowzero is not None:
-            a, b = (each.shape[::-1] if flip else each.shape for each, flip in zip(tensors, transposed))
-            shape = resolve_shape(product_shape(a, b), tensors[core_count], allowzero)
-        epilogue = Epilogue(formula, tensors[core_count + (allowzero is not None) :], shape) if formula else None
-        return core(k, tensors[:core_count], epilogue)
+    kernel = _FusedProduct(
+        product.op_type,
+        attribute_values(product),
+        is_channels_last=product.domain == NHWC_DOMAIN,
+        counts=tuple(map(len, inputs.roles())),
+        epsilon=_epsilon(norm) if norm else 0.0,
+        allowzero=reshape.attributes.get_int("allowzero", 0) if reshape else 0,
+        formula=formula,
+    )
+    reason = f"The {product.op_type} takes along {' and '.join(taken)}: results are finished before they are stored."
+    host_inputs = (len(inputs.operands),) if reshape else ()
+    values = list(itertools.chain(*inputs.roles()))
+    return Fusion(nodes, f"Fused{product.op_type}", reason, kernel.run, values, host_inputs)
 
-    what = " and ".join([*taken, *([in_words(region)] if region else [])])
-    reason = f"The {product.op_type} takes along {what}: results are finished before they are stored."
-    host_inputs = (core_count,) if reshape else ()
-    return Fusion([*nodes, *region], f"Fused{product.op_type}", reason, run, [*inputs, *operands], host_inputs)
 
-
-def _core(
-    product: ir.Node, own_count: int, norm: ir.Node | None
-) -> Callable[[KernelContext, Sequence[Tensor], Epilogue | None], Tensor]:
-    attributes = attribute_values(product)
-    if product.op_type != "Conv":
-        function: Any = gemm if product.op_type == "Gemm" else multiply
-        return lambda k, tensors, epilogue: function(k, *tensors, epilogue=epilogue, **attributes)
-    epsilon = norm.attributes.get_float("epsilon", 1e-5) if norm else None
-    is_channels_last = product.domain == NHWC_DOMAIN
-
-    def run(k: KernelContext, tensors: Sequence[Tensor], epilogue: Epilogue | None) -> Tensor:
-        x, *weights = tensors[:own_count]
-        if epsilon is not None:
-            weights = _folded(weights, tensors[own_count:], epsilon)
-        if is_channels_last:
-            return convolve(k, x, *weights, epilogue=epilogue, **attributes)
-        # The pass that restores the channels-first order applies the epilogue.
-        result = convolve(k, x.move_axis(1, -1), *weights, **attributes).move_axis(-1, 1)
-        return evaluate(k, epilogue.formula, result, *epilogue.operands) if epilogue else k.contiguous(result)
-
-    return run
+def _epilogue_after(matcher: Matcher, value: ir.Value, may_reshape: bool) -> tuple[ir.Node | None, list[ir.Node]]:
+    """The elementwise nodes that follow, and the Reshape before them if there is one."""
+    reshape = matcher.only_reader(value, "Reshape") if may_reshape else None
+    if reshape and reshape.inputs[0] is not value:
+        return None, []
+    region = matcher.region_after(reshape.outputs[0] if reshape else value, matcher.target.binding_slots - _OWN_SLOTS)
+    return reshape if region else None, region
 
 
 def _bias_add(matcher: Matcher, product: ir.Node) -> ir.Node | None:
@@ -102,32 +146,30 @@ def _bias_add(matcher: Matcher, product: ir.Node) -> ir.Node | None:
 
 def _batch_norm(matcher: Matcher, conv: ir.Node) -> ir.Node | None:
     norm = matcher.only_reader(conv.outputs[0], "BatchNormalization") if conv.op_type == "Conv" else None
-    if norm is None or norm.domain != conv.domain:
+    if norm is None or norm.domain != conv.domain or matcher.target.binding_slots < _OWN_SLOTS:
         return None
-    return norm if all(map(is_constant, [*present(conv.inputs)[1:], *norm.inputs[1:]])) else None
+    arrays = [constant_of(value) for value in [*norm.inputs[1:], *present(conv.inputs)[2:]]]
+    channels = (dims_of(conv.inputs[1]) or ())[:1]
+    known = [array for array in arrays if array is not None and array.shape == channels]
+    if len(known) < len(arrays):
+        return None
+    try:
+        _scale_and_bias(*known, epsilon=_epsilon(norm))
+    except FloatingPointError:
+        return None
+    return norm
 
 
-def _folded(weights: Sequence[Tensor], statistics: Sequence[Tensor], epsilon: float) -> list[Tensor]:
-    """Weights and bias that include a BatchNormalization."""
-    w, (scale, _, _, variance) = weights[0], statistics
-    return [
-        derived(_folded_weights, w.shape, w.dtype, w, scale, variance, epsilon=epsilon),
-        derived(_folded_bias, w.shape[:1], w.dtype, *statistics, *weights[1:], epsilon=epsilon, stored=w.dtype),
-    ]
+def _epsilon(norm: ir.Node) -> float:
+    return norm.attributes.get_float("epsilon", 1e-5)
 
 
-def _factor(scale: np.ndarray, variance: np.ndarray, epsilon: float) -> np.ndarray:
-    return scale.astype(np.float64) / np.sqrt(variance.astype(np.float64) + epsilon)
-
-
-def _folded_weights(w: np.ndarray, scale: np.ndarray, variance: np.ndarray, *, epsilon: float) -> np.ndarray:
-    factor = _factor(scale, variance, epsilon).astype(np.float32)
-    return (w * factor.reshape(-1, *[1] * (w.ndim - 1))).astype(w.dtype, copy=False)
-
-
-def _folded_bias(*arrays: np.ndarray, epsilon: float, stored: np.dtype) -> np.ndarray:
-    scale, shift, mean, variance, *bias = arrays
-    return ((sum(bias) - mean.astype(np.float64)) * _factor(scale, variance, epsilon) + shift).astype(stored)
+def _scale_and_bias(*arrays: np.ndarray, epsilon: float) -> np.ndarray:
+    """A BatchNormalization and the bias before it: the scales, then the biases. Raises if float32 is too narrow."""
+    scale, shift, mean, variance, *bias = (array.astype(np.float64) for array in arrays)
+    with np.errstate(all="raise"):
+        factor = scale / np.sqrt(variance + epsilon)
+        return np.concatenate([factor, (sum(bias) - mean) * factor + shift]).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,20 +189,25 @@ def merged_products(matcher: Matcher, first: ir.Node) -> Fusion | None:
     if len(siblings) < 2 or nbytes > matcher.target.segment_bytes:
         return None
     siblings.sort(key=lambda each: matcher.position[each.nodes[0]])
-    biased = [each.bias is not None for each in siblings]
+    kernel = _MergedProduct(tuple(each.bias is not None for each in siblings))
+    inputs = [x, *(value for each in siblings for value in present([each.weights, each.bias]))]
+    reason = f"{len(siblings)} products read {x.name!r}. With their weights side by side they are one wider product."
+    return Fusion([node for each in siblings for node in each.nodes], "MergedMatMul", reason, kernel.run, inputs)
 
-    def run(k: KernelContext, rows: Tensor, *constants: Tensor) -> tuple[Tensor, ...]:
-        matrices, given = constants[: len(biased)], iter(constants[len(biased) :])
-        widths = tuple(matrix.shape[1] for matrix in matrices)
-        biases = [next(given) if has_bias else None for has_bias in biased]
-        bias = derived(_side_by_side, (sum(widths),), rows.dtype, *biases, widths=widths) if any(biased) else None
+
+@dataclasses.dataclass(frozen=True)
+class _MergedProduct:
+    has_bias: Sequence[bool]
+
+    def run(self, k: KernelContext, rows: Tensor, *constants: Tensor) -> tuple[Tensor, ...]:
+        """`constants` are each sibling's matrix, followed by its bias if it has one."""
+        rest = iter(constants)
+        matrices, biases = zip(*[(next(rest), next(rest) if has_bias else None) for has_bias in self.has_bias])
+        widths = tuple([matrix.shape[1] for matrix in matrices])
+        bias = derived(_side_by_side, (sum(widths),), rows.dtype, *biases, widths=widths) if any(biases) else None
         merged = derived(_side_by_side, (matrices[0].shape[0], sum(widths)), rows.dtype, *matrices, widths=widths)
         result = multiply(k, rows, merged, bias)
-        return tuple(result.slice(-1, sum(widths[:index]), width) for index, width in enumerate(widths))
-
-    inputs = [x, *(each.weights for each in siblings), *(each.bias for each in siblings if each.bias)]
-    reason = f"{len(siblings)} products read {x.name!r}. With their weights side by side they are one wider product."
-    return Fusion([node for each in siblings for node in each.nodes], "MergedMatMul", reason, run, inputs)
+        return tuple([result.slice(-1, sum(widths[:index]), width) for index, width in enumerate(widths)])
 
 
 def _sibling(matcher: Matcher, product: ir.Node) -> _Sibling | None:

@@ -8,7 +8,7 @@ from tests.oracle import check, check_op, model_of, node, normal
 @pytest.fixture
 def force_tile(monkeypatch):
     def force(tile):
-        monkeypatch.setattr(product, "default_tile", lambda problem, target: (tile, "the test says so"))
+        monkeypatch.setattr(product, "default_tile", lambda *_: (tile, "the test says so"))
 
     return force
 

@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
-from ortwgpu.providers.webgpu.kernel.formula import calculate
+from ortwgpu.providers.webgpu.kernel.formula import calculate, formula_from_text, operands
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, broadcast_shapes, collapse
+from ortwgpu.providers.webgpu.kernel.types import FLOAT32
+from ortwgpu.providers.webgpu.ops.attention.attend_layouts import choose_layout
 from ortwgpu.providers.webgpu.ops.norms.softmax import softmax
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply, with_vectors
 from ortwgpu.providers.webgpu.ops.reductions.reduce import reduce
 
 _DEEPEST = 256
-"""A thread holds a query and its result in registers, which bounds the head size."""
-_KEYS_A_TURN = 4
-_FILLS_HARDWARE = 32_768
+"""A thread holds a query's result in registers, which bounds the head size."""
+_UNCHANGED = Epilogue(formula_from_text("a0", [FLOAT32], FLOAT32))
+
+
+class _Attention(NamedTuple):
+    q: Tensor
+    keys: Tensor
+    values: Tensor
+    scores: Epilogue | None
+    grid: Shape
+    """Of the scores: [batch..., queries, keys]."""
+    query_scale: float
+    score_scale: float
+    """A scale that shrinks comes before the product and one that grows after it, so that neither overflows."""
+    zero_if_nan: bool
+    zero_if_hidden: bool
 
 
 def attend(
@@ -35,68 +50,123 @@ def attend(
     With `nan_to_zero`, a row whose softmax is NaN, such as one masked wholly with -inf, gives zeros.
     With `hidden_to_zero` only a row masked so does, and a NaN in the inputs still shows.
     """
-    if min(q.ndim, keys.ndim, values.ndim) < 2 or q.shape[-1] != keys.shape[-1] or keys.shape[-2] != values.shape[-2]:
-        raise ValueError(
-            f"queries {list(q.shape)}, keys {list(keys.shape)} and values {list(values.shape)} do not fit together"
-        )
-    batch = broadcast_shapes(q.shape[:-2], keys.shape[:-2], values.shape[:-2])
-    queries, length, depth = q.shape[-2], keys.shape[-2], values.shape[-1]
-    grid = (*batch, queries, length)
-    masks = list(scores.operands) if scores else []
-    bindings = sum(math.ceil(each.storage.nbytes / k.target.segment_bytes) for each in [q, q, keys, values, *masks])
-    fits = (scores is None or scores.fits(grid)) and bindings <= k.target.binding_slots
-    if (
-        not fits
-        or 0 in (q.shape[-1], depth, length)
-        or max(q.shape[-1], depth) > _DEEPEST
-        or length > _KEYS_A_TURN * MOST_ITERATIONS
-    ):
-        stored = multiply(k, q, keys.move_axis(-1, -2), alpha=scale, epilogue=scores)
-        weights = softmax(k, stored)
-        if hidden_to_zero:
-            weights = calculate(
-                k, "select(a0, 0.0, is_infinite(a1) && a1 < 0.0)", weights, reduce(k, stored, [-1], "max")
-            )
-        return multiply(k, calculate(k, "select(a0, 0.0, is_nan(a0))", weights) if nan_to_zero else weights, values)
+    masks = scores.operands if scores else ()
+    grid = _grid(q, keys, values, *masks)
+    scales = (float(scale), 1.0) if abs(scale) <= 1 else (1.0, float(scale))
+    attention = _Attention(q, keys, values, scores, grid, *scales, nan_to_zero, nan_to_zero or hidden_to_zero)
 
-    inputs = {"q": q, "keys": keys, "values": values}
-    inputs = {name: with_vectors(k, each) for name, each in inputs.items()}
-    result = _heads_side_by_side(k, (*batch, queries, inputs["values"].shape[-1]), values)
-    views = {name: each.broadcast_to((*batch, *each.shape[-2:])) for name, each in inputs.items()}
-    views |= {f"in{index}": mask.broadcast_to(grid) for index, mask in enumerate(masks, 1)} | {"y": result}
-    sizes, *batch_strides = collapse(batch, *(view.strides[:-2] for view in views.values()))
-    uniforms: dict[str, Any] = {"queries": queries, "length": length, "scale": float(scale), "batch_size": sizes}
-    for (name, view), strides in zip(views.items(), batch_strides):
-        unit = 1 if name.startswith("in") else 4
-        uniforms[f"{name}_batch_stride"] = [stride // unit for stride in strides]
-        uniforms[f"{name}_row_stride"], uniforms[f"{name}_column_stride"] = view.strides[-2] // unit, view.strides[-1]
-    lanes_q, rows, lanes_k = _layout(k, math.prod(batch), queries, length, q.shape[-1] + depth)
+    length, depths = grid[-1], (q.shape[-1], values.shape[-1])
+    bindings = sum([math.ceil(each.storage.nbytes / k.target.segment_bytes) for each in (q, q, keys, values, *masks)])
+    fits_a_thread = min(length, *depths) > 0 and max(depths) <= _DEEPEST and length <= 4 * MOST_ITERATIONS
+    if not fits_a_thread or bindings > k.target.binding_slots:
+        return _with_stored_scores(k, attention)
+    if k.target.options.kernels == "tuned":
+        return _tuned(k, attention)
+    is_small = (length + 1) * (sum(depths) + 3) <= MOST_ITERATIONS and math.prod(grid) * max(depths) < 2**32
+    return _plain(k, attention) if is_small else _with_stored_scores(k, attention)
+
+
+def _grid(q: Tensor, keys: Tensor, values: Tensor, *masks: Tensor) -> Shape:
+    """A mask may be larger than the product, along any axis: a single query or key is then repeated."""
+    if min(q.ndim, keys.ndim, values.ndim) >= 2 and q.shape[-1] == keys.shape[-1]:
+        batch = broadcast_shapes(q.shape[:-2], keys.shape[:-2], values.shape[:-2])
+        grid = broadcast_shapes((*batch, q.shape[-2], keys.shape[-2]), *[mask.shape for mask in masks])
+        if grid[-1] == values.shape[-2]:
+            return grid
+    raise ValueError(
+        f"queries {list(q.shape)}, keys {list(keys.shape)} and values {list(values.shape)} do not fit together"
+    )
+
+
+def _with_stored_scores(k: KernelContext, attention: _Attention) -> Tensor:
+    q, alpha = attention.q, attention.query_scale * attention.score_scale
+    if q.dtype == FLOAT32 and attention.query_scale != 1:  # float16 operands cannot overflow a float32 sum
+        q, alpha = calculate(k, "a0 * a1", q, k.scalar(alpha, FLOAT32)), 1.0
+    stored = multiply(k, q, attention.keys.move_axis(-1, -2), alpha=alpha, epilogue=attention.scores)
+    weights = softmax(k, stored)
+    if attention.zero_if_nan:
+        weights = calculate(k, "select(a0, 0.0, is_nan(a0))", weights)
+    elif attention.zero_if_hidden:
+        peaks = reduce(k, stored, [-1], "max")
+        weights = calculate(k, "select(a0, 0.0, is_infinite(a1) && a1 < 0.0)", weights, peaks)
+    return multiply(k, weights, attention.values)
+
+
+def _plain(k: KernelContext, attention: _Attention) -> Tensor:
+    q, keys, values, scores, grid = attention[:5]
+    (*batch, queries, length), scores = grid, scores or _UNCHANGED
+    result = k.empty((*batch, queries, values.shape[-1]), values.dtype)
     k.dispatch(
-        "attend.wgsl",
-        reads={name: Bind(view, 4 if name in inputs else 1, raw=True) for name, view in views.items() if name != "y"},
-        writes={"y": Bind(result, 4, raw=True)},
-        groups=math.prod(batch) * math.ceil(queries / (lanes_q * rows)),
-        workgroup_size=lanes_q * lanes_k,
+        "attend_plain.wgsl",
+        reads={
+            "q": q.broadcast_to((*batch, queries, q.shape[-1])),
+            "keys": keys.broadcast_to((*batch, length, q.shape[-1])),
+            "values": values.broadcast_to((*batch, length, values.shape[-1])),
+            **operands(scores.operands, grid, 1, first=1),
+        },
+        writes={"y": result},
+        threads=math.prod(grid[:-1]),
+        workgroup_size=64,
+        uniforms={
+            "queries": queries,
+            "length": length,
+            "depth": q.shape[-1],
+            "value_depth": values.shape[-1],
+            "query_scale": attention.query_scale,
+            "score_scale": attention.score_scale,
+            "zero_if_nan": int(attention.zero_if_nan),
+            "zero_if_hidden": int(attention.zero_if_hidden),
+        },
+        constants={"formula": scores.formula.wgsl(1, given=True)},
+        flops=2 * math.prod(grid) * (q.shape[-1] + values.shape[-1]),
+        reason='kernels is "plain", so one thread takes each query, one key at a time',
+    )
+    return result
+
+
+def _tuned(k: KernelContext, attention: _Attention) -> Tensor:
+    q, keys, values = [with_vectors(k, each) for each in attention[:3]]
+    scores, grid = attention.scores, attention.grid
+    batch, (queries, length), vectors = grid[:-2], grid[-2:], (q.shape[-1] // 4, values.shape[-1] // 4)
+    result = _heads_side_by_side(k, (*batch, queries, values.shape[-1]), values)
+    masks = [mask.broadcast_to(grid) for mask in scores.operands] if scores else []
+    binds = {
+        "q": Bind(q.broadcast_to((*batch, queries, q.shape[-1])), 4, raw=True),
+        "keys": Bind(keys.broadcast_to((*batch, length, q.shape[-1])), 4, raw=True),
+        "values": Bind(values.broadcast_to((*batch, length, values.shape[-1])), 4, raw=True),
+        **{f"in{index}": Bind(mask, raw=True) for index, mask in enumerate(masks, 1)},
+        "y": Bind(result, 4, raw=True),
+    }
+    sizes, *batch_strides = collapse(batch, *[bind.tensor.strides[:-2] for bind in binds.values()])
+    uniforms: dict[str, Any] = {"queries": queries, "length": length, "batch_size": sizes}
+    uniforms["query_scale"], uniforms["score_scale"] = attention.query_scale, attention.score_scale
+    for (name, (view, width, _)), strides in zip(binds.items(), batch_strides):
+        uniforms[f"{name}_batch_stride"] = [stride // width for stride in strides]
+        uniforms[f"{name}_row_stride"], uniforms[f"{name}_column_stride"] = view.strides[-2] // width, view.strides[-1]
+    layout, reason = choose_layout(k.target, math.prod(batch), queries, length, vectors)
+    k.dispatch(
+        "attend_staged.wgsl" if layout.is_staged else "attend.wgsl",
+        writes={"y": binds.pop("y")},
+        reads=binds,
+        groups=math.prod(batch) * math.ceil(queries / (layout.lanes_q * layout.rows)),
+        workgroup_size=layout.lanes_q * layout.lanes_k,
         uniforms=uniforms,
         constants={
-            "depth": inputs["q"].shape[-1] // 4,
-            "value_depth": result.shape[-1] // 4,
-            "lanes_q": lanes_q,
-            "rows": rows,
-            "lanes_k": lanes_k,
-            "keys_a_turn": _KEYS_A_TURN,
+            "layout": layout,
+            "depth": vectors[0],
+            "value_depth": vectors[1],
             "batch_axes": len(sizes),
-            "masks": len(masks),
+            "masks": tuple([mask.strides[-2] != 0 for mask in masks]),
             "formula": scores.formula.scalar_function() if scores else "",
-            "nan_to_zero": nan_to_zero,
-            "hidden_to_zero": hidden_to_zero,
+            "scales_up": attention.score_scale != 1,
+            "zero_if_nan": attention.zero_if_nan,
+            "zero_if_hidden": attention.zero_if_hidden,
         },
-        flops=2 * math.prod(grid) * (q.shape[-1] + depth),
+        flops=2 * math.prod(grid) * (attention.q.shape[-1] + attention.values.shape[-1]),
         trusted=True,
-        reason=f"a running softmax over {length} keys, so no scores are stored"
-        + f"; {lanes_k} threads share each query's keys" * (lanes_k > 1),
+        reason=f"a running softmax over {length} keys, so no scores are stored; {reason}",
     )
-    return result.slice(-1, 0, depth)
+    return result.slice(-1, 0, attention.values.shape[-1])
 
 
 def _heads_side_by_side(k: KernelContext, shape: Shape, like: Tensor) -> Tensor:
@@ -104,14 +174,3 @@ def _heads_side_by_side(k: KernelContext, shape: Shape, like: Tensor) -> Tensor:
     if len(shape) < 4:
         return k.empty(shape, like.dtype)
     return k.empty((shape[0], shape[-2], *shape[1:-2], shape[-1]), like.dtype).move_axis(1, -2)
-
-
-def _layout(k: KernelContext, batch: int, queries: int, length: int, depths: int) -> tuple[int, int, int]:
-    """Threads along the queries, queries for each thread, and threads that share one query's keys."""
-    if k.target.is_software:
-        return 8, 1, 1
-    if queries == 1:
-        return 1, 1, 64
-    if batch * queries >= _FILLS_HARDWARE:
-        return (32, 2, 1) if depths <= 64 else (64, 1, 1)
-    return (8, 1, 16) if batch * queries < _FILLS_HARDWARE // 8 else (32, 1, 4)

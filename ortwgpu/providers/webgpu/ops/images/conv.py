@@ -9,10 +9,12 @@ from typing import Any
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import image_kernel
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
-from ortwgpu.providers.webgpu.kernel.formula import evaluate, operands
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOATS
-from ortwgpu.providers.webgpu.ops.products.product import Epilogue, Product, run_product, with_vectors
+from ortwgpu.providers.webgpu.ops.images.conv_winograd import convolve_by_winograd, suits_winograd
+from ortwgpu.providers.webgpu.ops.products.product import run_product, with_vectors
+from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product
+from ortwgpu.providers.webgpu.ops.products.product_finishing import Epilogue, Finishing
 from ortwgpu.providers.webgpu.ops.products.tiles import Problem
 from ortwgpu.providers.windows import Window, sliding_window
 
@@ -45,9 +47,13 @@ def convolve(
     kernel_shape: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
+    scale: Tensor | None = None,
     epilogue: Epilogue | None = None,
 ) -> Tensor:
-    """`x` and the result are channels-last; `w` is as ONNX has it, [outputs, channels of a group, taps...]."""
+    """`x` and the result are channels-last; `w` is as ONNX has it, [outputs, channels of a group, taps...].
+
+    `scale` multiplies each channel's sums before the bias is added.
+    """
     if (
         w.ndim != x.ndim
         or x.shape[-1] != w.shape[1] * group
@@ -60,12 +66,15 @@ def convolve(
     window = sliding_window(
         x.shape[1:-1], w.shape[2:], strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
+    finishing = Finishing(bias, scale, epilogue)
     if group > 1 and w.shape[1] < 4 and math.prod(w.shape[1:]) < MOST_ITERATIONS:
-        return _convolve_narrow_groups(k, x, w, bias, window, epilogue)
-    return run_product(k, _as_product(k, x, w, bias, window, group), epilogue)
+        return _convolve_narrow_groups(k, x, w, window, finishing)
+    if suits_winograd(k.target, x, w, window):
+        return convolve_by_winograd(k, x, w, window, finishing)
+    return run_product(k, _as_product(k, x, w, window, group), finishing)
 
 
-def _as_product(k: KernelContext, x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int) -> Product:
+def _as_product(k: KernelContext, x: Tensor, w: Tensor, window: Window, groups: int) -> Product:
     shape, outputs = (x.shape[0], *window.output, w.shape[0]), w.shape[0] // groups
     # Each group's channels are filled up to whole vec4s, in the image and the weights alike.
     grouped = with_vectors(k, k.reshape(x, (*x.shape[:-1], groups, w.shape[1])))
@@ -98,7 +107,7 @@ def _as_product(k: KernelContext, x: Tensor, w: Tensor, bias: Tensor | None, win
         }
         constants = {"spatial": len(window.kernel), "magic": depth // 4 < 2**_MAGIC_BITS}
     strides = (grouped.strides[-2],)
-    return Product(problem, image, b, strides, shape, uniforms, constants, bias, is_grouped=groups > 1, operator="Conv")
+    return Product("Conv", problem, image, b, strides, shape, uniforms, constants, is_grouped=groups > 1)
 
 
 def _magic(divisor: int) -> tuple[int, int]:
@@ -107,28 +116,19 @@ def _magic(divisor: int) -> tuple[int, int]:
     return -(-(1 << shift) // max(divisor, 1)), shift
 
 
-def _convolve_narrow_groups(
-    k: KernelContext, x: Tensor, w: Tensor, bias: Tensor | None, window: Window, epilogue: Epilogue | None
-) -> Tensor:
+def _convolve_narrow_groups(k: KernelContext, x: Tensor, w: Tensor, window: Window, finishing: Finishing) -> Tensor:
     """Depthwise convolutions and their like have too few channels in a group for a tiled product."""
     shape = (x.shape[0], *window.output, w.shape[0])
-    if epilogue is not None and (
-        epilogue.shape is not None or not epilogue.fits(shape) or len(epilogue.operands) + 4 > k.target.binding_slots
-    ):
-        plain = _convolve_narrow_groups(k, x, w, bias, window, None)
-        return evaluate(
-            k, epilogue.formula, plain.view(shape if epilogue.shape is None else epilogue.shape), *epilogue.operands
-        )
-    result = k.empty(shape, epilogue.formula.dtype if epilogue else x.dtype)
+    if postponed := finishing.postponed_epilogue(k.target, shape, x, w):
+        return postponed.apply(k, _convolve_narrow_groups(k, x, w, window, finishing._replace(epilogue=None)))
+    result = k.empty(finishing.shape(shape), finishing.dtype(x))
     per_group = w.shape[0] * w.shape[1] // x.shape[-1]
     width = 4 if per_group == w.shape[1] == 1 and w.shape[0] % 4 == 0 else 1
     x = k.contiguous(x)
     reads = {"x": Bind(x, width), "w": Bind(k.contiguous(w.move_axis(1, -1).move_axis(0, -1)), width)}
-    reads |= {"bias": Bind(bias, width)} if bias else {}
-    reads |= operands(epilogue.operands, shape, width, first=1) if epilogue else {}
     k.dispatch(
         "conv_narrow.wgsl",
-        reads=reads,
+        reads=reads | finishing.bindings(k, shape, w.shape[0], width),
         writes={"y": Bind(result, width)},
         threads=result.size // width,
         uniforms=window_uniforms(window, x, width)
@@ -141,7 +141,8 @@ def _convolve_narrow_groups(
         constants={
             "spatial": len(window.kernel),
             "inputs": w.shape[1],
-            "formula": epilogue.formula.wgsl(width, given=True) if epilogue else "",
+            "type": "f32",
+            "formula": finishing.formula(width),
         },
         flops=2 * result.size * math.prod(w.shape[1:]),
         reason=f"a group has only {w.shape[1]} input channels, so each thread sums its own window",

@@ -1,15 +1,15 @@
 $$ import "window.wgsl" as window with context
-{{ formula }}
+$$ include "product_finishing.wgsl"
 
 // The weights are [taps, input channels of a group, output channels].
 fn run(i: u32) {
 {{ window.locate() }}
     let first_input = (channel / u.per_group) * {{ inputs }}u;
-    var sum = {{ "get_bias(channel)" if "bias" in tensors else "x_value()" }};
+    var sum = x_value();
 $$ call window.each_tap()
 $$ for input in range(inputs)
             sum += get_x(at + first_input + {{ input }}u) * get_w((tap * {{ inputs }}u + {{ input }}u) * u.channels + channel);
 $$ endfor
 $$ endcall
-    set_y(i, {{ "evaluate(i, sum)" if formula else "sum" }});
+    finish(i, channel, sum);
 }

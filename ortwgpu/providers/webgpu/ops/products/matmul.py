@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
-from ortwgpu.providers.webgpu.kernel.formula import calculate, evaluate
+from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32, FLOATS
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply
@@ -37,8 +37,4 @@ def gemm(
         return multiply(k, a, b, c, alpha=alpha, epilogue=epilogue)
     product = multiply(k, a, b, alpha=alpha)
     result = calculate(k, "a0 + a1", product, c.broadcast_to(product.shape))
-    if epilogue is None:
-        return result
-    return evaluate(
-        k, epilogue.formula, result.view(result.shape if epilogue.shape is None else epilogue.shape), *epilogue.operands
-    )
+    return epilogue.apply(k, result) if epilogue else result

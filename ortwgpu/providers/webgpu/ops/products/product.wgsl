@@ -1,6 +1,12 @@
 {#- What both tiled products share: where a workgroup's tile is, how operands are read, how results are stored.
     K and N are counted in vec4s throughout, except for u.k and u.n. -#}
+$$ include "product_finishing.wgsl"
 alias Vector = vec4<{{ type }}>;
+alias Operand = vec4<{{ "f16" if tile.in_halves else type }}>;
+
+$$ for x in "ab"
+fn operand_{{ x }}(i: u32) -> Operand { return {{ "load_%s(locate_%s(i))" % (x, x) if tile.in_halves else "get_%s(i)" % x }}; }
+$$ endfor
 
 struct Place {
     first_row: u32, first_column: u32,
@@ -67,49 +73,43 @@ $$ endif
     return spot;
 }
 
-fn read_a(row: Spot, depth: Spot) -> Vector {
+fn read_a(row: Spot, depth: Spot) -> Operand {
 $$ if spatial
     let inside = {% for axis in range(spatial) %}{{ " & " if axis }}(row.axis{{ axis }} + depth.axis{{ axis }} < u.image_size{{ axis }}){% endfor %};
-    return select(Vector(), get_a(select(0u, row.at + depth.at, inside)), inside);
+    return select(Operand(), operand_a(select(0u, row.at + depth.at, inside)), inside);
 $$ else
-    return get_a(row.at + depth.at);
+    return operand_a(row.at + depth.at);
 $$ endif
 }
 
 // Four rows by four columns of B.
-struct Block { x: Vector, y: Vector, z: Vector, w: Vector }
+struct Block { x: Operand, y: Operand, z: Operand, w: Operand }
 
 fn read_b(place: Place, depth: u32, column: u32) -> Block {
 $$ if b_along_n
     let at = place.b + 4u * depth * u.b_stride + min(column, (u.n - 1u) / 4u);
     var block = Block();
 $$ for name in "xyzw"
-    {{ "if 4u * depth + %du < u.k " % loop.index0 if ragged and not loop.first }}{ block.{{ name }} = get_b(at + {{ loop.index0 }}u * u.b_stride); }
+    {{ "if 4u * depth + %du < u.k " % loop.index0 if ragged and not loop.first }}{ block.{{ name }} = operand_b(at + {{ loop.index0 }}u * u.b_stride); }
 $$ endfor
     return block;
 $$ else
 $$ for index in range(4)
-    let c{{ index }} = get_b(place.b + min(4u * column + {{ index }}u, u.n - 1u) * u.b_stride + depth);
+    let c{{ index }} = operand_b(place.b + min(4u * column + {{ index }}u, u.n - 1u) * u.b_stride + depth);
 $$ endfor
-    return Block({% for name in "xyzw" %}Vector(c0.{{ name }}, c1.{{ name }}, c2.{{ name }}, c3.{{ name }}), {% endfor %});
+    return Block({% for name in "xyzw" %}Operand(c0.{{ name }}, c1.{{ name }}, c2.{{ name }}, c3.{{ name }}), {% endfor %});
 $$ endif
 }
 
-{{ formula }}
-
-fn store_result(at: u32, channel: u32, sum: {{ "Vector" if tensors.y.width == 4 else type }}) {
-    let value = sum{{ " * u.alpha" if scaled }}{{ " + get_bias(channel)" if "bias" in tensors }};
-    {{ "add_y" if tensors.y.access == "atomic" else "set_y" }}(at, {{ "evaluate(at, value)" if formula else "value" }});
-}
-
-fn store_vector(place: Place, row: u32, column: u32, sum: Vector) {
+fn store_vector(place: Place, row: u32, column: u32, unscaled: Vector) {
     if row >= u.m || 4u * column >= u.n { return; }
+    let sum = unscaled{{ " * u.alpha" if scaled }};
     let first = place.y + row * u.y_row_stride;
 $$ if tensors.y.width == 4
-    store_result(first + column, place.bias + column, sum);
+    finish(first + column, place.bias + column, sum);
 $$ else
     for (var each = 4u * column; each < min(4u * column + 4u, u.n); each++) {
-        store_result(first + each, place.bias + each, sum[each % 4u]);
+        finish(first + each, place.bias + each, sum[each % 4u]);
     }
 $$ endif
 }

@@ -33,6 +33,11 @@ class Split(NamedTuple):
         unit = tile.step if problem.k >= tile.step * self.slices else 4
         return max(math.ceil(problem.k / self.slices / unit), 1) * unit
 
+    def bounds(self, problem: Problem, tile: Tile) -> tuple[tuple[int, int], ...]:
+        """Where each slice of K starts and stops."""
+        length = self.slice_length(problem, tile)
+        return tuple([(start, min(start + length, problem.k)) for start in range(0, problem.k, length)])
+
 
 def choose_split(problem: Problem, tile: Tile, target: Target, needs_second_pass: str) -> tuple[Split, str]:
     """`needs_second_pass` says what, if anything, must be done to the finished sums."""

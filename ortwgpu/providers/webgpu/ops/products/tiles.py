@@ -34,10 +34,15 @@ class Tile(NamedTuple):
     """How much of K is staged in workgroup memory at a time. With 0, threads read their operands directly."""
     lanes_k: int = 1
     """Threads that share one output, each with every `lanes_k`th part of K. They are summed in a fixed order."""
+    in_halves: bool = False
+    """Whether each staged strip is summed in float16, two numbers at a time, and only then added to a float32 sum."""
 
     def __str__(self) -> str:
         way = f"staged {self.depth}" if self.depth else f"direct {self.lanes_k}"
-        return f"{self.lanes_m}x{self.lanes_n} threads of {self.rows}x{self.columns}, {way}"
+        return (
+            f"{self.lanes_m}x{self.lanes_n} threads of {self.rows}x{self.columns}, {way}"
+            + " in halves" * self.in_halves
+        )
 
     @property
     def height(self) -> int:
@@ -89,9 +94,10 @@ SOFTWARE_TILES = (ALONG_ROWS, ALONG_FEW_ROWS, ALONG_COLUMNS, ALONG_COLUMNS_FEW_R
 
 DEEP = 2048
 """From this K on, `auto` considers Split-K."""
+_LITTLE_WORK = 2**20
 
 
-def candidate_tiles(target: Target) -> list[Tile]:
+def candidate_tiles(problem: Problem, target: Target, is_half: bool) -> list[Tile]:
     limits = target.adapter.limits
     return [
         tile
@@ -106,7 +112,7 @@ def enough_workgroups(tile: Tile, target: Target) -> int:
     return 16 if target.is_software else 384 if tile.depth else 128
 
 
-def default_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
+def default_tile(problem: Problem, target: Target, is_half: bool) -> tuple[Tile, str]:
     """A good tile without tuning, and why."""
     return _software_tile(problem, target) if target.is_software else _hardware_tile(problem, target)
 
@@ -131,6 +137,8 @@ def _hardware_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
 def _software_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
     if problem.m <= 8:
         return ALONG_ONE_ROW if problem.m == 1 else ALONG_COLUMNS_FEW_ROWS, "there are few rows for a software adapter"
+    if math.prod(problem) <= _LITTLE_WORK:
+        return ALONG_COLUMNS_FEW_ROWS, "there is little work, and a software adapter is slow to compile a large tile"
     # With threads along the rows, all read the same elements of B. Mesa 26 makes that one load; Mesa 22 does not.
     mesa = re.match(r"Mesa (\d+)", target.adapter.driver)
     tile = ALONG_COLUMNS if mesa and int(mesa[1]) < 24 else ALONG_FEW_ROWS if problem.m <= 16 else ALONG_ROWS

@@ -1,0 +1,47 @@
+"""How attention's queries and keys are shared out among threads, and which way suits which shape and adapter."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ortwgpu.providers.webgpu.kernel.context import Target
+
+_FILLS_HARDWARE = 32_768
+"""Queries, in all heads together."""
+
+
+class Layout(NamedTuple):
+    """A workgroup is `lanes_q` × `lanes_k` threads. Each scores `rows` queries against `keys` keys at a time."""
+
+    lanes_q: int
+    lanes_k: int
+    rows: int = 1
+    """With more than one, the operands are staged in workgroup memory."""
+    keys: int = 4
+
+    @property
+    def is_staged(self) -> bool:
+        return self.rows > 1
+
+    def pitch(self, *vectors: int) -> int:
+        """Of staged keys and values, in vec4s. An odd one spreads neighbouring keys over the memory's banks."""
+        return max(vectors) | 1
+
+    def staged_bytes(self, depth: int, value_depth: int) -> int:
+        quads, block = self.lanes_q * self.rows // 4, self.lanes_k * self.keys
+        return 16 * (4 * depth * quads + block * self.pitch(depth, value_depth) + (block + self.lanes_k) * (quads + 1))
+
+
+def choose_layout(
+    target: Target, heads: int, queries: int, length: int, vectors: tuple[int, int]
+) -> tuple[Layout, str]:
+    """`vectors` are the depths of a key and of a value, in vec4s."""
+    if target.is_software:
+        return Layout(8, 1), "one thread takes each query"
+    if queries == 1:
+        layout = Layout(1, 64)
+    elif heads * queries >= _FILLS_HARDWARE:
+        return Layout(64, 1), "one thread takes each query"
+    else:
+        layout = Layout(8, 16) if heads * queries < _FILLS_HARDWARE // 8 else Layout(32, 4)
+    return layout, f"the queries are few, so {layout.lanes_k} threads share each one's keys"
