@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ortwgpu.analysis.review import review
     from ortwgpu.analysis.shader_keys import validate_shader_keys
     from ortwgpu.analysis.split_k import compare_split_k, sweep_split_k
+    from ortwgpu.devices.browser.link import connect_browser
     from ortwgpu.display.experiments.split_k_widget import explore_split_k
     from ortwgpu.display.explorer import explore
     from ortwgpu.graph.loading.signature import NodeArg
@@ -57,6 +58,7 @@ _HOMES = {
     "check_fusions": "analysis.node_check",
     "compare": "analysis.compare",
     "compare_split_k": "analysis.split_k",
+    "connect_browser": "devices.browser.link",
     "copy_tensors": "runtime.values",
     "explore": "display.explorer",
     "explore_split_k": "display.experiments.split_k_widget",
@@ -99,6 +101,7 @@ __all__ = [
     "check_fusions",
     "compare",
     "compare_split_k",
+    "connect_browser",
     "copy_tensors",
     "examples",
     "explore",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from ortwgpu.devices.tape import Program, Tape
 from ortwgpu.errors import EPFail
@@ -67,3 +68,25 @@ class Device(Protocol):
 
     def read(self, ranges: Sequence[Range]) -> list[np.ndarray]:
         """Wait for all work so far, and give these bytes as arrays that are the caller's own."""
+
+
+class Delay(NamedTuple):
+    """Time that a call lost on the network, by `time.perf_counter_ns`."""
+
+    what: str
+    start_ns: int
+    stop_ns: int
+
+
+@runtime_checkable
+class RemoteDevice(Device, Protocol):
+    """What a device at the far end of a slow line offers besides."""
+
+    delays: list[Delay] | None
+    """While this is a list, calls add to it."""
+
+    def write_weight(self, buffer: int, data: np.ndarray) -> None:
+        """Like `write`, for a new buffer that never changes afterwards. Equal weights cross only once."""
+
+    def uploading(self, nbytes: int) -> AbstractContextManager[None]:
+        """Shows the progress of that many bytes of weights."""

@@ -6,12 +6,16 @@ import functools
 import os
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ortwgpu.devices.jobs import Job
 from ortwgpu.devices.protocol import Device
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.imports import import_whole
 from ortwgpu.records import Adapter
+
+if TYPE_CHECKING:
+    from ortwgpu.devices.browser.link import BrowserLink
 
 NO_ADAPTER_HELP = (
     "On Debian or Ubuntu, `sudo apt-get install libvulkan1 mesa-vulkan-drivers` gives one, even without a GPU. "
@@ -23,7 +27,9 @@ _CLASSES = {"native": ("native.device", "NativeDevice"), "plain": ("plain", "Pla
 _opening = threading.Lock()
 _shared: dict[str, SharedDevice] = {}
 _owner: int | None = None
-"""The process that first touched the driver."""
+"""The process that first touched the driver, or opened a link."""
+link: BrowserLink | None = None
+"""The open link to a browser."""
 
 
 class SharedDevice:
@@ -58,22 +64,39 @@ def _adapters() -> list[tuple[Adapter, str]]:
         return [(adapter, kind) for adapter, kind, _ in find_adapters()]
 
 
-def list_adapters() -> list[Adapter]:
-    """The fastest kind first. The option `adapterIndex` counts in this list."""
+def use_link(opened: BrowserLink | None) -> None:
+    global _owner, link
+    _owner, link = os.getpid(), opened
+
+
+def native_adapters() -> list[Adapter]:
+    """The fastest kind first."""
     return [adapter for adapter, _ in _adapters()]
+
+
+def list_adapters() -> list[Adapter]:
+    """A linked browser's, then the native ones. The option `adapterIndex` counts those that `device` allows."""
+    return [*filter(None, [link and link.adapter]), *native_adapters()]
 
 
 def find_device(kind: str = "auto", index: int | None = None, low_power: bool = False) -> SharedDevice:
     """`kind` is the WebGPU option `device`."""
+    check_process()
+    offered = [link.adapter] if kind == "auto" and link and link.adapter else []
+    if kind == "browser" or (offered and not index):
+        if link is None:
+            raise EPFail('The option device is "browser", but no link is open. Call ortwgpu.connect_browser() first.')
+        return link.shared_device()
     adapters = _adapters()
-    if not adapters:
+    if not adapters and not offered:
         raise EPFail(f"There is no WebGPU adapter. {NO_ADAPTER_HELP}")
     if index is None:
         integrated = [position for position, (_, each) in enumerate(adapters) if each == "IntegratedGPU"]
         index = integrated[0] if low_power and integrated else 0
-    if index >= len(adapters):
-        known = ", ".join(f"{position} is {adapter.name}" for position, (adapter, _) in enumerate(adapters))
+    if index >= len(offered) + len(adapters):
+        known = ", ".join(f"{position} is {each.name}" for position, each in enumerate(offered + native_adapters()))
         raise InvalidArgument(f"There is no adapter with adapterIndex {index}: {known}.")
+    index -= len(offered)
     kind = "native" if kind == "auto" else kind
     name, adapter = str(index) if kind == "native" else f"{kind}:{index}", adapters[index][0]
     with _opening:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.devices.protocol import Device, Range
+from ortwgpu.devices.protocol import Device, Range, RemoteDevice
 from ortwgpu.devices.sharing import SharedDevice, check_process
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.providers.base import RunAgain
@@ -29,6 +29,7 @@ from ortwgpu.providers.webgpu.tape.programs import ProgramCache
 
 class Workspace:
     device: Device
+    _remote: RemoteDevice | None
     buffers: Buffers
 
     def __init__(self, shared: SharedDevice, target: Target) -> None:
@@ -76,6 +77,7 @@ class Workspace:
         self._fault_word, self._may_have_faulted = None, False
         self._ready.clear()
         self.programs.move_to(device)
+        self._remote = device if isinstance(device, RemoteDevice) else None
         self.device = device
 
     def span(self, phase: str, what: str, **details: Any) -> contextlib.AbstractContextManager[None]:
@@ -161,7 +163,9 @@ class Workspace:
 
     def _make_ready(self, joined: Joined) -> list[int]:
         """Upload the weights, while the shaders compile. Return their buffers."""
-        numbers = [self.buffer_of(block.source).number for block in joined.weights]
+        nbytes = sum(block.source.nbytes for block in joined.weights if block.source.constant is not None)
+        with self._remote.uploading(nbytes) if self._remote else contextlib.nullcontext():
+            numbers = [self.buffer_of(block.source).number for block in joined.weights]
         if joined not in self._ready:
             for program, node in zip(joined.programs, joined.origins):
                 with contextlib.nullcontext() if program.is_compiled else self.span("compile", program.name):
@@ -179,7 +183,7 @@ class Workspace:
             is_weight = type(constant) is Derived or getattr(constant, "is_weight", False)
             with self.span("upload", "weights", nbytes=storage.nbytes):
                 buffer = self.buffers.create(storage.nbytes) if is_weight else self.buffers.lend(storage)
-                self.write(buffer, constant.elements())
+                self.write(buffer, constant.elements(), is_weight)
         elif buffer is not None:
             raise EPFail("This value was on a device that has been lost. Make it again.")
         else:
@@ -187,11 +191,11 @@ class Workspace:
         storage.buffer = buffer
         return buffer
 
-    def write(self, buffer: Buffer, array: np.ndarray) -> None:
+    def write(self, buffer: Buffer, array: np.ndarray, is_weight: bool = False) -> None:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if data.size % 4:
             data = np.concatenate([data, np.zeros(-data.size % 4, np.uint8)])
-        self.device.write(buffer.number, data)
+        (self._remote.write_weight if self._remote and is_weight else self.device.write)(buffer.number, data)
 
     def read(self, ranges: Sequence[Range]) -> list[np.ndarray]:
         """Also raises for a fault that a shader has reported since the last read."""

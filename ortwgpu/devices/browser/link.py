@@ -1,0 +1,203 @@
+"""`connect_browser`, and the link that it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import numbers
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ortwgpu.devices import sharing
+from ortwgpu.devices.browser.device import BrowserDevice
+from ortwgpu.devices.browser.page import Page
+from ortwgpu.devices.browser.server import Server
+from ortwgpu.devices.protocol import DeviceLost
+from ortwgpu.errors import EPFail, InvalidArgument
+from ortwgpu.imports import import_whole
+from ortwgpu.records import Adapter
+
+if TYPE_CHECKING:
+    from ortwgpu.devices.browser.widget import Courier
+
+ARRIVAL_SECONDS = 6.0
+"""How long a page may take to come, at first and after a reload."""
+_INVITATION_SECONDS = 0.25
+_CLOSED = "The link to the browser was closed. Call ortwgpu.connect_browser() again, or make a new session."
+_NOBODY_THERE = "No browser shows this notebook"
+_NO_WAY = (
+    "No page answered (the link needs JupyterLab or Notebook 7, with anywidget and jupyter-server-proxy installed "
+    "beside the server)"
+)
+
+_connecting = threading.Lock()
+_shared: list[_SharedBrowser] = []
+
+
+def connect_browser(*, unless_gpu: bool = False) -> BrowserLink:
+    """Make new sessions run their WebGPU nodes in the reader's browser. An open link is given again.
+
+    In a notebook, that is the page that shows it. In a script, open `link.url` and call `link.wait()`.
+    With `unless_gpu`, nothing is connected where Python has a hardware GPU of its own.
+    """
+    sharing.check_process()
+    with _connecting:
+        link = sharing.link or BrowserLink()
+        if link is not sharing.link:
+            own = sharing.native_adapters() if unless_gpu else []
+            if own and not own[0].is_software:
+                link._why_none = "Python has a GPU of its own here"
+            else:
+                link._open()
+    if (kernel := _notebook_kernel()) is not None:
+        # A front end that cannot be asked for input, such as nbclient, has nobody in front of it.
+        if link is sharing.link and kernel.get_parent().get("content", {}).get("allow_stdin", True):
+            link._look_for_page(ARRIVAL_SECONDS)
+        print(link.status)
+    return link
+
+
+class BrowserLink:
+    """While it is open and has an adapter, new sessions use that one. It is also a context manager."""
+
+    _server: Server
+
+    def __init__(self) -> None:
+        self._courier: Courier | None = None
+        self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._searches = itertools.count(1)
+        self._why_none = _NOBODY_THERE if _notebook_kernel() else "No page has opened link.url yet"
+
+    def _open(self) -> None:
+        self._server = Server(lambda: self._changes.put(None))
+        sharing.use_link(self)
+
+    @property
+    def _pages(self) -> list[Page]:
+        return list(self._server.pages) if hasattr(self, "_server") else []
+
+    @property
+    def adapter(self) -> Adapter | None:
+        """That of the first page that is still there. While none is, as in a reload, that of the last."""
+        pages = self._pages if self is sharing.link else []
+        return next((page.adapter for page in [*filter(_is_there, pages), *pages[-1:]]), None)
+
+    @property
+    def url(self) -> str | None:
+        """A page for any browser on Python's machine. It holds the link's secret. None when the link is closed."""
+        return f"http://127.0.0.1:{self._server.port}/#{self._server.secret}" if self is sharing.link else None
+
+    @property
+    def round_trips(self) -> int:
+        """How often Python has waited for a page."""
+        return sum(page.round_trips for page in self._pages)
+
+    @property
+    def status(self) -> str:
+        """Where new sessions run, and why."""
+        if adapter := self.adapter:
+            software = ", which is a CPU playing a GPU" * adapter.is_software
+            away = "" if any(map(_is_there, self._pages)) else " Its page is not connected now."
+            return f"Sessions run in your browser, {adapter.driver}, on {adapter.name}{software}.{away}"
+        why = (self is sharing.link and self._server.refusal) or self._why_none
+        own = sharing.native_adapters()
+        return f"{why}, so sessions " + (f"use the native adapter, {own[0].name}." if own else "run on the CPU.")
+
+    def wait(self, timeout: float | None = None) -> Adapter | None:
+        """Wait for a page, and give its adapter. If it has none, or none comes in time, say why and give None."""
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
+            raise InvalidArgument(f"timeout is {timeout!r}; it must be a number of seconds, or None.")
+        page = self._look_for_page(math.inf if timeout is None else timeout, is_strict=True)
+        if page is None:
+            print(self.status)
+        return page and page.adapter
+
+    def _look_for_page(
+        self, seconds: float, fits: Callable[[Page], bool] = lambda _: True, is_strict: bool = False
+    ) -> Page | None:
+        """Unless `is_strict`, a page that has come in time is waited for while its browser starts the GPU."""
+        deadline, search = time.monotonic() + seconds, 0
+        while self is sharing.link:
+            server = self._server
+            if page := next((page for page in self._pages if _is_there(page) and fits(page)), None):
+                return page
+            if not search and _notebook_kernel():
+                self._courier = self._courier or import_whole("ortwgpu.devices.browser.widget").Courier()
+                search, server.refusal, self._why_none = next(self._searches), None, _NO_WAY
+            is_late = time.monotonic() > deadline and (is_strict or not server.starting)
+            if is_late or (server.refusal and not server.pages):
+                break
+            if self._courier:
+                self._courier.invite(server.port, server.secret, search)
+            with contextlib.suppress(queue.Empty):
+                self._changes.get(timeout=_INVITATION_SECONDS)
+        return None
+
+    def shared_device(self) -> sharing.SharedDevice:
+        """For a new session."""
+        if self.adapter is None:
+            self._look_for_page(ARRIVAL_SECONDS)
+        if (adapter := self.adapter) is None:
+            raise EPFail(f'The option device is "browser". {self._server.refusal or self._why_none}.')
+        with _connecting:
+            if not any(each.adapter == adapter for each in _shared):
+                _shared.append(_SharedBrowser(f"browser:{len(_shared)}", adapter))
+            return next(each for each in _shared if each.adapter == adapter)
+
+    def close(self) -> None:
+        """New sessions use the native adapter again. Those that ran in the browser need another link."""
+        if self is sharing.link:
+            sharing.use_link(None)
+            self._why_none = "The link to the browser is closed"
+            self._server.close(_CLOSED)
+            if self._courier:
+                self._courier.close()
+
+    def __enter__(self) -> BrowserLink:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<BrowserLink after {self.round_trips:,} round trips. {self.status}>"
+
+
+class _SharedBrowser(sharing.SharedDevice):
+    """A session has planned for one adapter, so any page with an equal one can carry on, even on a later link."""
+
+    def __init__(self, name: str, adapter: Adapter) -> None:
+        self.name, self.adapter, self.lock = name, adapter, threading.RLock()
+        self._device: BrowserDevice | None = None
+
+    @property
+    def current(self) -> BrowserDevice:
+        if self._device is None or self._device.is_lost:
+            if (link := sharing.link) is None:
+                raise DeviceLost(_CLOSED)
+            page = link._look_for_page(ARRIVAL_SECONDS, lambda page: page.adapter == self.adapter)
+            if page is None and link.adapter not in (None, self.adapter):
+                raise DeviceLost(
+                    f"This session was made for another browser's adapter, {self.adapter.name}. Make it again."
+                )
+            if page is None:
+                raise DeviceLost(
+                    "The browser's page is not connected. Open or reload it, and run this again; or close the link, "
+                    "and make a new session on the native adapter."
+                )
+            self._device = BrowserDevice(page)
+        return self._device
+
+
+def _is_there(page: Page) -> bool:
+    return page.why_gone is None
+
+
+def _notebook_kernel() -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None)

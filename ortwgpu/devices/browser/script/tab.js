@@ -1,0 +1,16 @@
+// The script's start in the page at `link.url`. The secret comes after the "#", which browsers send to no server.
+
+import { serve } from "./socket.js";
+
+const RETRY_MS = 1000;
+
+/** @param {string} sentence */
+function show(sentence) {
+  /** @type {HTMLElement} */ (document.getElementById("status")).textContent = sentence;
+}
+
+for (;;) {
+  const address = new URL("socket", location.href).href.replace(/^http/, "ws");
+  if (!(await serve(new WebSocket(address), location.hash.slice(1), show))) show("Python has closed the link.");
+  await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+}
