@@ -42,13 +42,14 @@ if TYPE_CHECKING:
     from ortwgpu.providers.placement import assign
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
-    from ortwgpu.runtime.values import IOBinding, OrtValue, copy_tensors
+    from ortwgpu.runtime.binding import IOBinding
+    from ortwgpu.runtime.values import OrtValue, copy_tensors
     from ortwgpu.session import InferenceSession
 
 _HOMES = {
     "CPUExecutionProvider": "providers.cpu",
     "ExecutionProvider": "providers",
-    "IOBinding": "runtime.values",
+    "IOBinding": "runtime.binding",
     "InferenceSession": "session",
     "KernelRegistry": "providers",
     "NodeArg": "graph.loading.signature",

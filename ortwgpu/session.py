@@ -43,7 +43,8 @@ if TYPE_CHECKING:
     from ortwgpu.graph.loading.signature import NodeArg
     from ortwgpu.providers import Compatibility, ExecutionProvider
     from ortwgpu.providers.trace import Trace
-    from ortwgpu.runtime.values import IOBinding, OrtValue
+    from ortwgpu.runtime.binding import IOBinding
+    from ortwgpu.runtime.values import OrtValue
 
 Feeds = Mapping[str, Any]
 
@@ -117,7 +118,7 @@ class InferenceSession(Displayable):
         self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[Any]:
         """The named outputs as numpy arrays; all of them, in order, for None."""
-        return self._build.run(output_names, input_feed, run_options, profile=self._profile)
+        return self._build.run(output_names, self._build.unwrap(input_feed), run_options, profile=self._profile)
 
     def run_async(
         self,
@@ -143,7 +144,7 @@ class InferenceSession(Displayable):
 
     def run_traced(self, feeds: Feeds, trace: Trace, run_options: RunOptions | None = None) -> list[Any]:
         """Run, and record in `trace` what happened."""
-        return self._build.run(None, feeds, run_options, trace=trace, profile=self._profile)
+        return self._build.run(None, self._build.unwrap(feeds), run_options, trace=trace, profile=self._profile)
 
     def run_with_ort_values(
         self,
@@ -159,7 +160,7 @@ class InferenceSession(Displayable):
         return [OrtValue(result) for result in self.run(output_names, feeds, run_options)]
 
     def io_binding(self) -> IOBinding:
-        from ortwgpu.runtime.values import IOBinding
+        from ortwgpu.runtime.binding import IOBinding
 
         return IOBinding(self)
 

@@ -18,11 +18,12 @@ from ortwgpu.providers.capabilities import CAPABILITIES
 from ortwgpu.providers.trace import Trace
 from ortwgpu.records import Assignment, Copy, Memory
 from ortwgpu.runtime import tuning
+from ortwgpu.runtime.binding import IOBinding
 from ortwgpu.runtime.chrome_trace import SessionProfile
-from ortwgpu.runtime.executor import DeviceFeed, Executor
+from ortwgpu.runtime.executor import Executor
 from ortwgpu.runtime.run_state import RunState
 from ortwgpu.runtime.schedule import Place
-from ortwgpu.runtime.values import IOBinding, OrtValue
+from ortwgpu.runtime.values import OrtValue
 
 _DEFAULT_RUN_OPTIONS = RunOptions()
 
@@ -62,7 +63,7 @@ class Build:
         prepared, executor, trusts_dimension_names = self._ready
         signature = prepared.signature
         fetches = [(position, (places or {}).get(name)) for position, name in signature.find_outputs(output_names)]
-        checked = signature.check(self.unwrap(feeds))
+        checked = signature.check(feeds)
         if run_options is not None and not isinstance(run_options, RunOptions):
             raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
         if trusts_dimension_names and not signature.names_agree(checked):
@@ -76,35 +77,19 @@ class Build:
             profile.add_run(trace)
         return results
 
+    @staticmethod
+    def unwrap(feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The feeds with each `OrtValue` replaced by what it holds now, as `run` takes them."""
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgument(f"Feeds are a dict from input name to array, not {type(feeds).__name__}.")
+        return {name: feed.as_feed() if isinstance(feed, OrtValue) else feed for name, feed in feeds.items()}
+
     def run_bound(self, binding: IOBinding, run_options: RunOptions | None, profile: SessionProfile | None) -> None:
         places = binding.output_places
         if not places:
             raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
-        results = self.run(list(places), self._bound_feeds(binding), run_options, profile=profile, places=places)
-        binding.deliver([OrtValue(result, place) for result, place in zip(results, places.values())])
-
-    def _bound_feeds(self, binding: IOBinding) -> dict[str, Any]:
-        """A value that is bound as both an input and an output of one node, as a cache is, may be written in place."""
-        feeds, targets = self.unwrap(binding.inputs), binding._targets
-        for name, outputs in self.executor.successors.items() if targets else ():
-            feed, value = feeds.get(name), binding.inputs.get(name)
-            if type(feed) is DeviceFeed and value in map(targets.get, outputs):
-                feeds[name] = DeviceFeed(feed.provider.overwritable(feed.content), *feed[1:])
-        return feeds
-
-    @staticmethod
-    def unwrap(feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """The feeds with each `OrtValue` replaced by what it holds now."""
-        if not isinstance(feeds, Mapping):
-            raise InvalidArgument(f"Feeds are a dict from input name to array, not {type(feeds).__name__}.")
-        unwrapped = dict(feeds)
-        for name, feed in feeds.items():
-            if isinstance(feed, OrtValue):
-                place = feed.provider
-                unwrapped[name] = (
-                    DeviceFeed(feed.content, place, tuple(feed.shape()), feed.dtype()) if place else feed.content
-                )
-        return unwrapped
+        feeds = binding.feeds(self.executor.successors)
+        binding.deliver(self.run(list(places), feeds, run_options, profile=profile, places=places))
 
     def tuning_results(self) -> list[dict[str, Any]]:
         return tuning.get_tuning_results(self.providers)

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -27,15 +27,7 @@ from ortwgpu.runtime.replay import Replayer
 from ortwgpu.runtime.run_state import RunState
 from ortwgpu.runtime.schedule import Place, Schedule, Surroundings, move
 from ortwgpu.runtime.stretches import Stretches
-
-
-class DeviceFeed(NamedTuple):
-    """A feed that is in a provider's memory already."""
-
-    content: Any
-    provider: ExecutionProvider
-    shape: tuple[int, ...]
-    dtype: np.dtype
+from ortwgpu.runtime.values import DeviceFeed
 
 
 class Executor:
@@ -114,17 +106,14 @@ class Executor:
                 inputs.append(placed.pop(name))
             elif name not in feeds:
                 inputs.append(self._defaults.get(name))
+            elif type(feed := feeds[name]) is DeviceFeed:
+                inputs.append(move(feed.content, feed.provider, place))
+            elif place is None:
+                inputs.append(feed)
             else:
-                inputs.append(self._feed(name, feeds[name], place, state))
+                with span(state.trace, "upload", place.name, f"input {name}", nbytes=feed.nbytes):
+                    inputs.append(place.upload(feed))
         return inputs
-
-    def _feed(self, name: str, feed: Any, place: Place, state: RunState) -> Any:
-        if type(feed) is DeviceFeed:
-            return move(feed.content, feed.provider, place)
-        if place is None:
-            return feed
-        with span(state.trace, "upload", place.name, f"input {name}", nbytes=feed.nbytes):
-            return place.upload(feed)
 
     def _replay(self, feeds: Mapping[str, Any], state: RunState) -> list[Any] | None:
         replayer = self._replayer

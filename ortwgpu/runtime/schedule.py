@@ -33,7 +33,7 @@ def place_of(provider: ExecutionProvider, memory: str) -> Place:
 
 
 def move(value: Any, source: Place, target: Place) -> Any:
-    if (source and source.memory) == (target and target.memory):
+    if source is target or (source and source.memory) == (target and target.memory):
         return value
     on_host = source.download(value) if source else value
     return target.upload(on_host) if target else on_host

@@ -1,4 +1,4 @@
-"""Tensors that may live on a device between runs, and the binding that feeds and fetches them."""
+"""Tensors that may live on a device between runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import operator
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -19,6 +19,15 @@ from ortwgpu.runtime.host_memory import array_at
 
 _BY_ADDRESS: weakref.WeakValueDictionary[int, OrtValue] = weakref.WeakValueDictionary()
 """The values whose `data_ptr` was asked for."""
+
+
+class DeviceFeed(NamedTuple):
+    """A feed that is in a provider's memory already."""
+
+    content: Any
+    provider: ExecutionProvider
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class OrtValue:
@@ -58,13 +67,15 @@ class OrtValue:
 
     @classmethod
     def on(cls, provider: ExecutionProvider | None, array: np.ndarray) -> OrtValue:
+        return cls(_uploaded(provider, array), provider, like=array) if provider else cls(array)
+
+    def as_feed(self, *, overwritable: bool = False) -> Any:
+        """What it holds now. Later changes of the value do not reach a feed on a device."""
+        provider = self.provider
         if provider is None:
-            return cls(array)
-        try:
-            with provider.running(None):
-                return cls(provider.keep(provider.upload(array)), provider, like=array)
-        except (TypeError, ValueError) as error:
-            raise InvalidArgument(f"Cannot put this array on {device_name(provider)}: {error}") from error
+            return self.content
+        like, content = self._tensor(), provider.overwritable(self.content) if overwritable else self.content
+        return DeviceFeed(content, provider, tuple(like.shape), like.dtype)
 
     def numpy(self) -> Any:
         if self.provider is None:
@@ -95,11 +106,21 @@ class OrtValue:
             held = f"{self.dtype()}{self.shape()}"
             raise InvalidArgument(f"This value is {held}, so it cannot take {data.dtype}{list(data.shape)}.")
         if self.provider is not None:
-            self.content = self.on(self.provider, data).content
+            self.content = _uploaded(self.provider, data)
         elif self.content.flags.writeable:
             self.content[...] = data
         else:
             raise InvalidArgument("This value's array is read-only. Make the value from a copy of the array.")
+
+    def take(self, result: Any) -> bool:
+        """Become a run's result, which is in this value's memory, if it has this value's shape and type."""
+        like = self._tensor()
+        fits = getattr(result, "shape", None) == like.shape and result.dtype == like.dtype
+        if fits and self.provider is None:
+            self.update_inplace(result)
+        elif fits:
+            self.content = result
+        return fits
 
     def _tensor(self) -> Any:
         if not hasattr(self._like, "shape"):
@@ -143,6 +164,14 @@ class OrtValue:
     def __repr__(self) -> str:
         what = f"{self.data_type()}, {self.shape()}" if self.is_tensor() else type(self.content).__name__
         return f"OrtValue({what}, on {self.device_name()})"
+
+
+def _uploaded(provider: ExecutionProvider, array: np.ndarray) -> Any:
+    try:
+        with provider.running(None):
+            return provider.keep(provider.upload(array))
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"Cannot put this array on {device_name(provider)}: {error}") from error
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: Any = None) -> None:
@@ -201,106 +230,8 @@ def provider_for_device(
     return by_device[device_type.lower()]
 
 
-class IOBinding:
-    """Inputs and outputs for `run_with_iobinding`. An output bound to a device stays there, ready to be an input."""
-
-    def __init__(self, providers: Any = None, *, session: Any = None) -> None:
-        """Takes a session, or its providers. Here and below, a keyword is ONNX Runtime's name for the last argument."""
-        self._providers = getattr(session or providers, "providers", providers)
-        if not isinstance(self._providers, Sequence):
-            raise InvalidArgument(f"A binding belongs to a session, not to a {type(session or providers).__name__}.")
-        self._places: dict[str, ExecutionProvider | None] = {}
-        self.inputs: dict[str, Any] = {}
-        self.output_places: dict[str, ExecutionProvider | None] = {}
-        self._targets: dict[str, OrtValue] = {}
-        self._results: list[OrtValue] = []
-
-    def bind_cpu_input(self, name: str, array: Any = None, *, arr_on_cpu: Any = None) -> None:
-        self.inputs[_checked(name)] = arr_on_cpu if array is None else array
-
-    def bind_ortvalue_input(self, name: str, value: Any = None, *, ortvalue: Any = None) -> None:
-        self.inputs[_checked(name)] = ortvalue if value is None else value
-
-    def bind_input(
-        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
-    ) -> None:
-        """Each run reads the memory at `buffer_ptr`, which the caller keeps alive."""
-        self.inputs[_checked(name)] = _value_at(buffer_ptr, name, device_type, element_type, shape, writable=False)
-
-    def bind_output(
-        self,
-        name: str,
-        device_type: str = "cpu",
-        device_id: int = 0,
-        element_type: Any = None,
-        shape: Sequence[int] | None = None,
-        buffer_ptr: int | None = None,
-    ) -> None:
-        """Each run gives a new value on that device, or writes the memory at `buffer_ptr`."""
-        if not isinstance(buffer_ptr, int | None) or buffer_ptr:
-            self.bind_ortvalue_output(
-                name, _value_at(buffer_ptr, name, device_type, element_type, shape, writable=True)
-            )
-            return
-        if not isinstance(device_type, str) or device_type not in self._places:
-            self._places[device_type] = provider_for_device(device_type, self._providers)
-        self.output_places[_checked(name)] = self._places[device_type]
-        self._targets.pop(name, None)
-
-    def bind_ortvalue_output(self, name: str, value: Any = None, *, ortvalue: Any = None) -> None:
-        """Each run replaces the contents of the value."""
-        target = ortvalue if value is None else value
-        if not isinstance(target, OrtValue):
-            raise InvalidArgument(f"The output {name!r} must be bound to an OrtValue, not {type(target).__name__}.")
-        if isinstance(target.content, np.ndarray) and target.provider is None and not target.content.flags.writeable:
-            raise InvalidArgument(f"The output {name!r} cannot be bound to a read-only array.")
-        self.output_places[_checked(name)], self._targets[name] = target.provider, target
-
-    def deliver(self, results: Sequence[OrtValue]) -> None:
-        delivered = []
-        for name, result in zip(self.output_places, results):
-            target = self._targets.get(name, result)
-            if target is not result:
-                if (target.shape(), target.dtype()) != (result.shape(), result.dtype()):
-                    raise InvalidArgument(f"The output {name!r} is {result!r}, but is bound to {target!r}.")
-                if target.provider is None:
-                    target.update_inplace(result.content)
-                else:
-                    target.content = result.content
-            delivered.append(target)
-        self._results = delivered
-
-    def get_outputs(self) -> list[OrtValue]:
-        return list(self._results)
-
-    get_outputs_as_ortvaluevector = get_outputs
-
-    def copy_outputs_to_cpu(self) -> list[Any]:
-        return [
-            each.numpy() if each.provider or not each.is_tensor() else each.numpy().copy() for each in self._results
-        ]
-
-    def clear_binding_inputs(self) -> None:
-        self.inputs.clear()
-
-    def clear_binding_outputs(self) -> None:
-        self.output_places.clear()
-        self._targets.clear()
-        self._results = []
-
-    def synchronize_inputs(self) -> None:
-        """Nothing to wait for: a device does its work in the order in which it was given."""
-
-    synchronize_outputs = synchronize_inputs
-
-
-def _checked(name: str) -> str:
-    if not isinstance(name, str):
-        raise InvalidArgument(f"Inputs and outputs are bound by name, not by {name!r:.60}.")
-    return name
-
-
-def _value_at(address: Any, name: str, device_type: str, element_type: Any, shape: Any, *, writable: bool) -> OrtValue:
+def value_at(address: Any, name: str, device_type: str, element_type: Any, shape: Any, *, writable: bool) -> OrtValue:
+    """The value whose `data_ptr` this is, or one that stands for the host's memory there."""
     try:
         address, dtype = operator.index(address), numpy_type(element_type)
         sizes = tuple(map(operator.index, () if shape is None else shape))

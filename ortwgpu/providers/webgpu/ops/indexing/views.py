@@ -129,17 +129,21 @@ def split(
 
 @kernel("Concat")
 def concat(k: KernelContext, *parts: Tensor, axis: int) -> Tensor:
-    """One copy for each input, so that their number is not bound by the binding slots."""
+    """One copy for each input, so that their number is not bound by the binding slots. A cache grows in place."""
     axis = normalize_axis(axis, parts[0].ndim)
     filled = [part for part in parts if part.size] or list(parts)
     if len({part.shape[:axis] + part.shape[axis + 1 :] for part in filled}) > 1:
         raise ValueError(f"shapes {[list(part.shape) for part in parts]} differ on other axes than {axis}")
     if len(filled) == 1:
         return filled[0]
-    shape = list(filled[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in filled)
-    result, start = k.empty(shape, parts[0].dtype), 0
+    first, length = filled[0], sum(part.shape[axis] for part in filled)
+    if any(part.storage is first.storage for part in filled[1:]):
+        result = k.empty((*first.shape[:axis], length, *first.shape[axis + 1 :]), first.dtype)
+    else:
+        result = k.longer(first, axis, length)
+    start = 0
     for part in filled:
-        k.copy(part, result.slice(axis, start, part.shape[axis]), "copies one input to its place")
+        if part.storage is not result.storage:
+            k.copy(part, result.slice(axis, start, part.shape[axis]), "copies one input to its place")
         start += part.shape[axis]
     return result
