@@ -11,9 +11,8 @@ import onnx_ir as ir
 
 from ortwgpu.errors import InvalidArgument, did_you_mean, listing
 from ortwgpu.graph.history import FunctionCall, History
-from ortwgpu.graph.passes.partition import short_name
 from ortwgpu.ir.nodes import name_of, sources_of
-from ortwgpu.providers.placement import placement_of
+from ortwgpu.providers.placement import placement_of, short_name
 from ortwgpu.records import NodeView, Stage
 
 

@@ -40,3 +40,7 @@ def kernel_of(node: ir.Node) -> Kernel:
     kernel = placement_of(node).kernel
     assert kernel is not None, "partitioning gives every node its kernel"
     return kernel
+
+
+def short_name(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider").replace("WebGpu", "WebGPU") or provider

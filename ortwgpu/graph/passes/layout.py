@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ortwgpu.graph.history import History, Replaced
-from ortwgpu.graph.passes.partition import place, short_name
+from ortwgpu.graph.passes.partition import place
 from ortwgpu.ir.annotations import BODY
 from ortwgpu.ir.nodes import (
     UniqueNames,
@@ -32,7 +32,7 @@ from ortwgpu.ir.nodes import (
 from ortwgpu.ir.operators import ELEMENTWISE, LAYOUT_SENSITIVE
 from ortwgpu.providers import NHWC_DOMAIN, DataLayout, ExecutionProvider, Kernel
 from ortwgpu.providers.base import capable
-from ortwgpu.providers.placement import PLACEMENT, assign, placement_of
+from ortwgpu.providers.placement import PLACEMENT, assign, placement_of, short_name
 
 _CANCELLED = Replaced(
     "merged", "It cancels against the layout step's own Transpose: the image stays channels-last on both sides."

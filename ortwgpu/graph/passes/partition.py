@@ -17,7 +17,7 @@ from ortwgpu.ir.operators import READS_ONLY_SHAPE
 from ortwgpu.ir.schemas import describe, find_schema, opset_of
 from ortwgpu.options import DISABLE_CPU_FALLBACK
 from ortwgpu.providers import CPU, HOST, ExecutionProvider, Kernel, Refusal
-from ortwgpu.providers.placement import assign, placement_of
+from ortwgpu.providers.placement import assign, placement_of, short_name
 
 SMALL = 100
 """Elements in the largest float tensor that still counts as shape arithmetic."""
@@ -55,10 +55,6 @@ def place(node: ir.Node, providers: Sequence[ExecutionProvider], *, prefer_host:
             return
         refusals.append((provider.name, answer))
     raise _nobody_runs(node, refusals)
-
-
-def short_name(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider").replace("WebGpu", "WebGPU") or provider
 
 
 def _is_shape_arithmetic(node: ir.Node, shapes: set[ir.Value]) -> bool:
