@@ -79,6 +79,8 @@ def prepare_model(
     stages = list(prepared.stages)
     _record(stages, graph, "with copies", "A copy node stands wherever a value crosses from one memory to another.")
     notes = (*prepared.history.warnings, *([] if trust_dimension_names else [_DISTRUSTED_NAMES]))
+    if not trust_dimension_names:
+        warn(_DISTRUSTED_NAMES)
     return dataclasses.replace(prepared, stages=Stages(stages), notes=notes)
 
 
@@ -109,8 +111,9 @@ def _optimize(
         protected=forced,
         trust_dimension_names=trust_dimension_names,
     )
-    for warning in history.warnings:
-        warn(warning)
+    if trust_dimension_names:  # otherwise this is the second time, and they have been said
+        for warning in history.warnings:
+            warn(warning)
     # Types and shapes are only known now.
     inferred = view_values(values)
     stages = [dataclasses.replace(loaded, values={name: inferred.get(name, v) for name, v in loaded.values.items()})]

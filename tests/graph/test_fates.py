@@ -114,5 +114,9 @@ def test_a_node_that_a_pass_added_answers_and_an_unknown_one_is_refused():
 def test_a_session_says_when_it_stops_trusting_the_names_of_dimensions():
     running = checked("(float[n] x, float[n] u) => (float[n] y) { y = Add(x, u) }", {"x": floats(2), "u": floats(2)})
     assert not running.summary.notes
-    running.run(None, {"x": floats(2), "u": np.ones(1, np.float32)})
+    with pytest.warns(UserWarning, match="prepared again") as said:
+        [running.run(None, {"x": floats(size), "u": np.ones(1, np.float32)}) for size in (2, 3)]
+    assert [each.filename for each in said] == [__file__]
     assert "prepared again" in running.summary.notes[0]
+    assert "prepared again" in repr(running)
+    assert "prepared again" in running._repr_html_()
