@@ -24,7 +24,7 @@ from ortwgpu.graph.shapes.unreliable_sizes import (
 )
 from ortwgpu.ir.annotations import DECLARED_BODY_SHAPES
 from ortwgpu.ir.attributes import attributes_key
-from ortwgpu.ir.nodes import constant_of, dims_of, numbers_of, present, rank_of, size_of, subgraphs
+from ortwgpu.ir.nodes import constant_of, dims_of, name_of, numbers_of, present, rank_of, size_of, subgraphs
 from ortwgpu.ir.operators import BROADCASTING
 from ortwgpu.ir.schemas import describe, find_schema, opset_of
 
@@ -123,6 +123,9 @@ class Inference:
                 types[str(value.name)].tensor_type.ClearField("shape")
             if in_full and _data_key(value) is not None and value.const_value is not None:
                 data[str(value.name)] = ir.serde.serialize_tensor(value.const_value)
+        if node.op_type == "STFT" and rank_of(signal := node.inputs[0]) == 2:
+            # PyTorch exports a real signal without its last axis, and ONNX Runtime takes it.
+            types[name_of(signal)].tensor_type.shape.dim.add(dim_value=1)
         opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
         found = onnx.shape_inference.infer_node_outputs(
             schema, ir.serde.serialize_node(node), types, data, opset_imports=opsets, ir_version=self.ir_version

@@ -7,7 +7,7 @@ from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 import ortwgpu
 from ortwgpu.providers.cpu import CPUExecutionProvider, reference
-from ortwgpu.providers.cpu.ops.fourier import short_time_dft
+from tests.fakes import checked
 from tests.providers.cpu.classical_operators import two_trees, votes  # it also adds its cases
 from tests.providers.cpu.oracle import assert_matches_onnxruntime, normal, run
 from tests.providers.cpu.rare_operators import CASES
@@ -51,6 +51,6 @@ def test_a_pattern_that_only_re2_reads_is_refused(pattern):
 
 
 def test_a_real_signal_needs_no_last_axis():
-    signal, step, window = normal(2, 40), np.int64(5), normal(20)
-    (want,) = run("STFT", signal[..., None], step, window)
-    np.testing.assert_array_equal(short_time_dft(signal, step, window), want)
+    model = """(float[b,n] x, float[20] window) => (y, sizes) <int64 step = {5}> {
+        y = STFT(x, step, window) sizes = Shape(y) }"""
+    checked(model, [{"x": normal(2, length), "window": normal(20)} for length in (40, 57)])
