@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from ortwgpu.graph.passes.copies import insert_copies
     from ortwgpu.providers import ExecutionProvider, KernelRegistry
     from ortwgpu.providers.cpu import CPUExecutionProvider
-    from ortwgpu.providers.cpu.seeded import set_seed
+    from ortwgpu.providers.cpu.provider import set_seed
     from ortwgpu.providers.placement import assign
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
@@ -69,7 +69,7 @@ _HOMES = {
     "insert_copies": "graph.passes.copies",
     "read_ort_log": "analysis.ort_log",
     "review": "analysis.review",
-    "set_seed": "providers.cpu.seeded",
+    "set_seed": "providers.cpu.provider",
     "sweep_split_k": "analysis.split_k",
     "validate_shader_keys": "analysis.shader_keys",
 }

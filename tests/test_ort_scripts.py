@@ -11,7 +11,6 @@ import pytest
 
 import ortwgpu
 from ortwgpu.providers import CPU
-from ortwgpu.providers.cpu import seeded
 from tests.fakes import WEBGPU, FakeDevice, assert_same, floats, parse, placed, refused, session
 
 MODEL = "(float[2] x) => (float[2] y) <float[2] w = {1, 2}> { a = Add(x, w) y = Softmax(a) }"
@@ -67,7 +66,7 @@ def test_loose_lists_of_providers_are_taken():
 
 @pytest.mark.parametrize("provider", [CPU, WEBGPU])
 def test_a_seed_repeats_the_series_of_runs(provider, monkeypatch):
-    monkeypatch.setattr(seeded, "_seed", None)
+    monkeypatch.setattr("ortwgpu.providers.cpu.provider._seed", None)
     model = """() => (float[4] a, float[4] b, float[4] own) {
         a = RandomNormal<shape=[4]>() b = RandomNormal<shape=[4]>() own = RandomNormal<shape=[4], seed=1.0>() }"""
 

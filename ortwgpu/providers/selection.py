@@ -14,7 +14,6 @@ from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
 from ortwgpu.providers.base import CPU, ExecutionProvider
 from ortwgpu.providers.capabilities import CAPABILITIES
 from ortwgpu.providers.cpu import CPUExecutionProvider
-from ortwgpu.providers.cpu.seeded import with_seed
 from ortwgpu.records import Adapter
 
 _BUILT_IN = (WEBGPU, CPU)
@@ -70,9 +69,9 @@ def select_providers(requested: Any, provider_options: Any, options: SessionOpti
         provider = wish if isinstance(wish, ExecutionProvider) else _built_in(wish, wish_options, options)
         if provider.name == WEBGPU and not _has_adapter(may_do_without):
             continue
-        providers.append(with_seed(provider).attach(options))
+        providers.append(provider.attach(options))
         _warn_of_half_capabilities(providers[-1])
-    return providers if CPU in names else [*providers, with_seed(CPUExecutionProvider()).attach(options)]
+    return providers if CPU in names else [*providers, CPUExecutionProvider().attach(options)]
 
 
 def _name(wish: str | ExecutionProvider) -> str:

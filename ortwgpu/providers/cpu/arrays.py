@@ -53,12 +53,23 @@ def computes_in_float32(function: Function) -> Function:
 
 
 def within_limit(shape: Sequence[int]) -> Sequence[int]:
-    """The shape of an array that is about to be made."""
+    """The shape of an array that is about to be made. Every kernel whose result can dwarf its inputs asks first."""
     if math.prod(shape) > limits.MAX_TENSOR_ELEMENTS:
         raise ValueError(
             f"a tensor would have shape {list(shape)}; the limit is {limits.MAX_TENSOR_ELEMENTS:,} elements"
         )
     return shape
+
+
+def broadcasts_within_limit(call: Callable[..., Any]) -> Callable[..., Any]:
+    """For an operator whose result has the shape that its inputs broadcast to."""
+
+    def checked(*inputs: Array) -> Any:
+        if math.prod([each.size for each in inputs]) > limits.MAX_TENSOR_ELEMENTS:  # a quick upper bound
+            within_limit(np.broadcast_shapes(*(each.shape for each in inputs)))
+        return call(*inputs)
+
+    return checked
 
 
 def axis_index(axis: int, rank: int) -> int:

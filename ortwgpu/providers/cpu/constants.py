@@ -7,14 +7,10 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from ortwgpu.ir.nodes import is_constant
 from ortwgpu.providers.cpu.arrays import widen
 
 Kept = TypeVar("Kept")
-
-
-def is_constant(value: ir.Value) -> bool:
-    """An initializer that is also a graph input is only a default, which any run may override."""
-    return value.const_value is not None and not value.is_graph_input()
 
 
 class ConstantCache:

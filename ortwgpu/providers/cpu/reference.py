@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ortwgpu.ir.nodes import size_of
 from ortwgpu.ir.schemas import NEWEST_OPSET, find_schema, opset_of, version_of
+from ortwgpu.providers.cpu.arrays import within_limit
 from ortwgpu.providers.registry import Kernel, Refusal
 
 NOTE = "it runs on ONNX's reference implementation, which is written for clarity and may be slow"
@@ -27,6 +30,7 @@ OLDEST_TRUSTED_OPSET = 7
 """Before it, operators broadcast by other rules."""
 CHANGED_MEANING = {"BatchNormalization": 14, "Dropout": 12, "Hardmax": 13, "Resize": 11, "RoiAlign": 16}
 """Below these opsets the operator meant something else, and the reference gives it the newer meaning."""
+_LONGEST_SHAPE = 64
 NEEDS_A_LIBRARY = {"ImageDecoder": "Decode the image first, and feed its pixels to the model."}
 
 
@@ -77,8 +81,11 @@ def bind(node: ir.Node) -> Callable[..., Any]:
     proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
     operator = found(proto, {"opsets": {node.domain: opset}, "new_ops": {}, "log": lambda *_: None})
     output_count = len(node.outputs)
+    has_fixed_sizes = all(size_of(value) is not None for value in node.outputs)
 
     def run(*inputs: Any) -> tuple[Any, ...]:
+        if not has_fixed_sizes:
+            _check_sizes(proto, opset, inputs)
         try:
             outputs = operator.run(*inputs)
         except TypeError as error:
@@ -87,6 +94,24 @@ def bind(node: ir.Node) -> Callable[..., Any]:
         return tuple(map(_with_object_strings, outputs[:output_count]))
 
     return run
+
+
+def _check_sizes(node: onnx.NodeProto, opset: int, inputs: Sequence[Any]) -> None:
+    """The reference knows no element limit, so ONNX's inference says beforehand how large its results will be."""
+    schema = find_schema(node.op_type, node.domain, opset)
+    arrays = {name: each for name, each in zip(node.input, inputs) if isinstance(each, np.ndarray)}
+    if schema is None or arrays.keys() != set(node.input) - {""}:
+        return
+    types = {
+        name: onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
+        for name, each in arrays.items()
+    }
+    sizes = {name: each for name, each in arrays.items() if each.dtype.kind == "i" and each.size <= _LONGEST_SHAPE}
+    data = {name: onnx.numpy_helper.from_array(each) for name, each in sizes.items()}
+    # What is wrong with the inputs is for the operator to say.
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        for result in onnx.shape_inference.infer_node_outputs(schema, node, types, data).values():
+            within_limit([dim.dim_value for dim in result.tensor_type.shape.dim])
 
 
 def _with_object_strings(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, per_channel
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, per_channel, within_limit
 from ortwgpu.providers.cpu.ops.activations import fused_activation, unknown_activation
 from ortwgpu.providers.cpu.ops.shapes import pad_with
 from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
@@ -68,7 +68,7 @@ def conv(
     window = sliding_window(
         x.shape[2:], w.shape[2:], strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
-    result = np.empty((len(x), len(w), *window.output), x.dtype)
+    result = np.empty(within_limit((len(x), len(w), *window.output)), x.dtype)
     if result.size == 0:
         return result
     depth = math.prod(w.shape[1:])
@@ -132,7 +132,7 @@ def conv_transpose(
 
     channels, depth = w.shape[1] * group, len(w) // group
     weights = w.reshape(group, depth, math.prod(w.shape[1:])).mT
-    canvas = np.zeros((len(x), channels, *full), x.dtype)
+    canvas = np.zeros(within_limit((len(x), channels, *full)), x.dtype)
     for pixels, output in zip(x, canvas):
         columns = weights @ np.ascontiguousarray(pixels).reshape(group, depth, math.prod(image))
         columns = columns.reshape(channels, *taps, *image)

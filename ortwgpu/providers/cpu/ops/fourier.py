@@ -12,6 +12,8 @@ def _transform(x: Array, length: int | None, axis: int, inverse: int, onesided: 
     axis = axis_index(axis, x.ndim)
     if axis == x.ndim - 1 or x.shape[-1] not in (1, 2):
         raise ValueError(f"shape {list(x.shape)} does not hold real or complex signals along axis {axis}")
+    if length is not None:
+        within_limit((*x.shape[:axis], length, *x.shape[axis + 1 :]))
     signals = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
     if inverse and onesided:
         return np.fft.irfft(signals, length, axis)[..., None].astype(x.dtype)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, within_limit
 from ortwgpu.providers.cpu.table import kernel, since
 from ortwgpu.providers.resampling import cubic
 
@@ -42,6 +42,7 @@ def grid_sample(
         raise ValueError(f"there is no mode {mode!r} with padding {padding_mode!r}")
     if grid.ndim != x.ndim or len(grid) != len(x) or grid.shape[-1] != x.ndim - 2:
         raise ValueError(f"a grid of shape {list(grid.shape)} does not fit an input of {list(x.shape)}")
+    within_limit((*x.shape[:2], *grid.shape[1:-1]))
     coordinates = np.moveaxis(grid, -1, 0)[::-1]  # the grid names the last axis first
     axes = [_taps(each, size, mode, padding_mode, align_corners) for each, size in zip(coordinates, x.shape[2:])]
     batch = np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 2))

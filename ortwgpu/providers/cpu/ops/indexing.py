@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, axis_index
+from ortwgpu.providers.cpu.arrays import Array, axis_index, within_limit
 from ortwgpu.providers.cpu.table import kernel, since
 
 SCATTER_REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -16,6 +16,7 @@ def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
     # `take` checks its indices unless it has nothing to copy, and it gives a lone string as a bare `str`.
     if data.size == 0 and indices.size and not -data.shape[axis] <= indices.min() <= indices.max() < data.shape[axis]:
         raise IndexError(f"an index is out of bounds for axis {axis} with size {data.shape[axis]}")
+    within_limit(data.shape[:axis] + indices.shape + data.shape[axis + 1 :])
     return np.asarray(data.take(indices, axis), data.dtype)
 
 
@@ -69,7 +70,9 @@ def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
 
 @kernel("GatherND", opsets=since(11))
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
-    return data[None][_slice_index(data, indices, batch_dims)][0, ...]
+    index = _slice_index(data, indices, batch_dims)
+    within_limit(indices.shape[:-1] + data.shape[batch_dims + indices.shape[-1] :])
+    return data[None][index][0, ...]
 
 
 @kernel("ScatterElements", "Scatter", opsets=since(9))
@@ -101,6 +104,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> A
     axis, count = axis_index(axis, indices.ndim + 1), int(depth.item())
     if values.shape != (2,):
         raise ValueError(f"the values must be [off, on], but have shape {list(values.shape)}")
+    within_limit((*indices.shape[:axis], count, *indices.shape[axis:]))
     hot = np.expand_dims(indices.astype(np.int64), axis)
     places = np.arange(count).reshape(count, *[1] * (indices.ndim - axis))
     return np.where(np.where(hot < 0, hot + count, hot) == places, values[1:], values[:1])

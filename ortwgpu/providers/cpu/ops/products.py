@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, within_limit
 from ortwgpu.providers.cpu.ops.activations import fused_activation, unknown_activation
 from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
 
@@ -22,6 +23,9 @@ def _for_blas(x: Array) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
+    if a.ndim > 1 and b.ndim > 1:
+        batch = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        within_limit([*batch, a.shape[-2], b.shape[-1]])
     if a.ndim > 2 and b.ndim == 2:
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])  # One large product beats one for each batch.
         return (_for_blas(rows) @ _for_blas(b)).reshape(*a.shape[:-1], b.shape[1])
@@ -89,7 +93,23 @@ def fused_matmul(
     return result if alpha == 1 else result * alpha
 
 
+def _einsum_sizes(equation: str, inputs: Sequence[Array]) -> list[int]:
+    """The sizes of the result's axes, in no particular order."""
+    terms, arrow, result = equation.partition("->")
+    sizes: dict[str, int] = {}
+    unnamed = []
+    for term, x in zip(terms.split(","), inputs):
+        before, _, after = term.partition("...")
+        unnamed.append(x.shape[len(before) : x.ndim - len(after)])
+        for letter, size in [*zip(before, x.shape), *zip(reversed(after), reversed(x.shape))]:
+            sizes[letter] = size if sizes.get(letter, 1) == 1 else sizes[letter]
+    kept = [size for letter, size in sizes.items() if (letter in result if arrow else terms.count(letter) == 1)]
+    return [*np.broadcast_shapes(*unnamed), *kept]
+
+
 @kernel("Einsum", opsets=since(12))
 @computes_in_float32
 def einsum(*inputs: Array, equation: str) -> Array:
-    return np.einsum(equation.replace(" ", ""), *inputs, optimize=len(inputs) > 1).astype(inputs[0].dtype, copy=False)
+    equation = equation.replace(" ", "")
+    within_limit(_einsum_sizes(equation, inputs))
+    return np.einsum(equation, *inputs, optimize=len(inputs) > 1).astype(inputs[0].dtype, copy=False)

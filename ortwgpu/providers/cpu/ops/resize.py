@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, along, axis_index
+from ortwgpu.providers.cpu.arrays import Array, along, axis_index, within_limit
 from ortwgpu.providers.cpu.table import kernel, since
 from ortwgpu.providers.resampling import ROUNDINGS, neighbours_and_weights, resized_lengths, source_positions
 
@@ -44,6 +44,7 @@ def resize(
         raise ValueError(f"there is no mode {mode!r} with rounding {nearest_mode!r}")
     axes = [axis_index(axis, x.ndim) for axis in axes or range(x.ndim)]
     new_lengths, factors = resized_lengths([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
+    within_limit([dict(zip(axes, new_lengths)).get(axis, size) for axis, size in enumerate(x.shape)])
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     regions = roi.reshape(2, len(axes)).T.tolist() if crops and roi is not None and roi.size else [[0, 1]] * len(axes)
 

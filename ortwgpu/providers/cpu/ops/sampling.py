@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, numpy_type, widen
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, numpy_type, widen, within_limit
 from ortwgpu.providers.cpu.ops.activations import softmax
 from ortwgpu.providers.cpu.table import kernel, since
 
@@ -57,6 +57,7 @@ def bernoulli(probability: Array, *, seed: np.random.Generator, dtype: int | Non
 
 @random_kernel("Multinomial")
 def multinomial(logits: Array, *, seed: np.random.Generator, dtype: int = 6, sample_size: int = 1) -> Array:
+    within_limit((len(logits), sample_size))
     samples = [seed.choice(len(row), sample_size, p=row) for row in softmax(logits.astype(np.float64))]
     return np.array(samples, numpy_type(dtype)).reshape(len(logits), sample_size)
 

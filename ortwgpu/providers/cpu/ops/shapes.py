@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, along, axis_index, computes_in_float32, integers
+from ortwgpu.providers.cpu.arrays import Array, along, axis_index, computes_in_float32, integers, within_limit
 from ortwgpu.providers.cpu.table import kernel, since
 
 
@@ -66,6 +66,7 @@ def transpose(data: Array, *, perm: Sequence[int] | None = None) -> Array:
 
 @kernel("Concat", opsets=since(4))
 def concat(*inputs: Array, axis: int) -> Array:
+    within_limit([sum([each.size for each in inputs])])
     return np.concatenate(inputs, axis)
 
 
@@ -108,19 +109,20 @@ def slice_(data: Array, starts: Array, ends: Array, axes: Array | None = None, s
 
 @kernel("Expand", opsets=since(8))
 def expand(data: Array, shape: Array) -> Array:
-    return np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(integers(shape))))
+    return np.broadcast_to(data, within_limit(np.broadcast_shapes(data.shape, tuple(integers(shape)))))
 
 
 @kernel("Tile", opsets=since(6))
 def tile(data: Array, repeats: Array) -> Array:
     if repeats.size != data.ndim:
         raise ValueError(f"`repeats` has {repeats.size} numbers for a tensor with {data.ndim} axes")
+    within_limit([size * count for size, count in zip(data.shape, integers(repeats))])
     return np.tile(data, integers(repeats))
 
 
 @kernel("ConstantOfShape", opsets=since(9))
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
-    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), integers(shape))
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), within_limit(integers(shape)))
 
 
 @kernel("Range", opsets=since(11))
@@ -129,9 +131,10 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
     first, last, step = start.item(), limit.item(), delta.item()
     if step == 0:
         raise ValueError("`delta` must not be zero")
+    (count,) = within_limit([max(math.ceil((last - first) / step), 0)])
     if start.dtype.kind != "f":
         return np.arange(first, last, step, dtype=start.dtype)
-    return (first + np.arange(math.ceil((last - first) / step)) * step).astype(start.dtype)
+    return (first + np.arange(count) * step).astype(start.dtype)
 
 
 @kernel("Pad", opsets=since(11))
@@ -153,16 +156,21 @@ def pad(
         data = data[along(axis, slice(max(-before, 0), max(size + min(after, 0), 0)))]
         widths[axis] = (max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0))
     if mode != "constant":
+        _padded_shape(data, widths)
         return np.pad(data, widths, mode) if data.ndim else data  # type: ignore[call-overload]
     if constant_value is None or constant_value.size == 0:
         return pad_with(data, widths, "" if data.dtype == object else 0)
     return pad_with(data, widths, constant_value.reshape(()))
 
 
+def _padded_shape(data: Array, widths: Sequence[tuple[int, int]]) -> Sequence[int]:
+    return within_limit([size + sum(width) for size, width in zip(data.shape, widths)])
+
+
 def pad_with(data: Array, widths: Sequence[tuple[int, int]], value: object) -> Array:
     """`np.pad` with a constant, without its 30 microseconds of set-up."""
     if not any(before or after for before, after in widths):
         return data
-    padded = np.full([size + sum(width) for size, width in zip(data.shape, widths)], value, data.dtype)
+    padded = np.full(_padded_shape(data, widths), value, data.dtype)
     padded[tuple(slice(before, before + size) for size, (before, _) in zip(data.shape, widths))] = data
     return padded
