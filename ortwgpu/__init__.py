@@ -26,6 +26,7 @@ from ortwgpu.version import __version__
 if TYPE_CHECKING:
     from ortwgpu import examples
     from ortwgpu.analysis.compare import compare
+    from ortwgpu.analysis.float16.conversion import to_float16
     from ortwgpu.analysis.node_check import check_fusions
     from ortwgpu.analysis.ort_log import read_ort_log
     from ortwgpu.analysis.review import review
@@ -71,6 +72,7 @@ _HOMES = {
     "review": "analysis.review",
     "set_seed": "providers.cpu.provider",
     "sweep_split_k": "analysis.split_k",
+    "to_float16": "analysis.float16.conversion",
     "validate_shader_keys": "analysis.shader_keys",
 }
 
@@ -120,6 +122,7 @@ __all__ = [
     "set_default_logger_severity",
     "set_seed",
     "sweep_split_k",
+    "to_float16",
     "unregister_execution_provider_library",
     "validate_shader_keys",
 ]

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.session import Feeds, InferenceSession
+
+_FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -27,3 +32,16 @@ def check_session(name: str, session: Any) -> None:
 
 def feeds_for(session: InferenceSession, feeds: Feeds | None) -> Feeds:
     return session.example_feeds() if feeds is None else feeds
+
+
+def cast_feeds(session: InferenceSession, feeds: Feeds) -> Feeds:
+    """With each float array in the float type that this session takes, so that one set serves a model's versions."""
+    if not isinstance(feeds, Mapping):
+        raise InvalidArgument(f"feeds must be a dict of inputs by name, not {type(feeds).__name__}.")
+    cast = dict(feeds)
+    for each in session.get_inputs():
+        if each.type in _FLOAT_TYPES and hasattr(feed := feeds.get(each.name), "__array__"):
+            array = np.asarray(feed)
+            with np.errstate(over="ignore"):
+                cast[each.name] = array.astype(_FLOAT_TYPES[each.type], copy=False) if array.dtype.kind == "f" else feed
+    return cast

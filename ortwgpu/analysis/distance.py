@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ortwgpu.analysis.masks import masked_elements
+
 _LARGEST_MASK = -1e30
 
 
@@ -15,13 +17,16 @@ def is_numeric(content: Any) -> bool:
     return isinstance(content, np.ndarray) and content.dtype.kind not in "OUSc"
 
 
-def relative_error(first: Any, second: Any) -> float:
+def relative_error(first: Any, second: Any, *, masked: bool = False) -> float:
     """|first - second| / max(|first|, |second|), in the L2 norm: 0 for equal values, and at most 2.
 
     It is infinite when they cannot be subtracted: shapes differ, or NaN and infinities are not in the same places.
+    If the value is `masked`, the elements that both mask are equal, whatever number each masks with.
     """
     if isinstance(first, list) and isinstance(second, list):
         return max(map(relative_error, first, second), default=0.0) if len(first) == len(second) else math.inf
+    if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
+        return relative_error(np.array(list(first.values())), np.array([second[key] for key in first]))
     if not is_numeric(first) or not is_numeric(second):
         return 0.0 if np.array_equal(first, second) else math.inf
     if first.shape != second.shape:
@@ -29,6 +34,9 @@ def relative_error(first: Any, second: Any) -> float:
     if np.array_equal(first, second):
         return 0.0
     first, second = first.astype(np.float64), second.astype(np.float64)
+    if masked:
+        shown = ~(masked_elements(first) & masked_elements(second))
+        first, second = first[shown], second[shown]
     finite = np.isfinite(first) & np.isfinite(second)
     if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
         return math.inf

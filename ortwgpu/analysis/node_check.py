@@ -48,9 +48,14 @@ class NodeCase(Displayable):
 
     def error_against_cpu(self) -> float:
         """The relative L2 error of the worst output, against the built-in CPU kernels with nothing optimized."""
-        options = SessionOptions(graph_optimization_level=GraphOptimizationLevel.ORT_DISABLE_ALL)
-        expected = InferenceSession(self.model, options, [CPU]).run(list(self.outputs), self.feeds)
+        expected = plain_session(self.model).run(list(self.outputs), self.feeds)
         return max(map(relative_error, self.outputs.values(), expected))
+
+
+def plain_session(model: Any) -> InferenceSession:
+    """On the built-in CPU kernels, with nothing optimized."""
+    options = SessionOptions(graph_optimization_level=GraphOptimizationLevel.ORT_DISABLE_ALL)
+    return InferenceSession(model, options, [CPU])
 
 
 def case_of(node: ir.Node, observation: Observation) -> NodeCase:

@@ -3,6 +3,7 @@
 # Importing a module of views registers them.
 from ortwgpu.display.experiments import (  # noqa: F401
     compare_view,
+    float16_view,
     inspect_view,
     profile_plots,
     profile_view,

@@ -1,0 +1,114 @@
+"""`to_float16` and its result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ortwgpu.analysis.arguments import check_tolerance
+from ortwgpu.analysis.float16.ranges import nodes_that_cannot_convert
+from ortwgpu.analysis.float16.retype import as_proto
+from ortwgpu.analysis.float16.search import nodes_that_lose_precision
+from ortwgpu.analysis.float16.trials import Trials
+from ortwgpu.displayable import Displayable, Table
+from ortwgpu.errors import Fail, InvalidArgument, warn
+from ortwgpu.files import user_path, write_atomically
+from ortwgpu.graph.loading.source import read_model
+from ortwgpu.ir.nodes import all_graphs, name_of
+from ortwgpu.session import Feeds
+
+
+@dataclass(frozen=True)
+class KeptNode:
+    node: str
+    op_type: str
+    cause: str
+    """One of "overflow", "precision", and "type" for an operator that has no float16 form."""
+    reason: str
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Float16Model(Displayable):
+    """Errors are relative L2 errors against the float32 model: of the worst output, for the worst feeds."""
+
+    model: onnx.ModelProto
+    kept_in_float32: Table[KeptNode]
+    """In the model's order."""
+    error: float
+    plain_error: float
+    """With every node in float16 that has such a form."""
+    tolerance: float
+    weight_bytes_before: int
+    weight_bytes: int
+    float16_share: float
+    """Of `weight_bytes`."""
+    name: str
+    sample_count: int
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model as `.onnx`, or this view as `.html`."""
+        suffix = user_path(path).suffix.lower()
+        if suffix == ".html":
+            return super().save(path)
+        if suffix != ".onnx":
+            raise InvalidArgument(f"Cannot save as {os.fspath(path)!r}: the name must end in .onnx or .html.")
+        if self.weight_bytes >= onnx.checker.MAXIMUM_PROTOBUF:
+            raise Fail("One .onnx file holds 2 GB. Use onnx.save(half.model, path, save_as_external_data=True).")
+        return write_atomically(path, self.model.SerializeToString())
+
+
+def to_float16(
+    model: Any, feeds: Feeds | Sequence[Feeds] | None = None, tolerance: float = 1e-2, *, keep_io_types: bool = True
+) -> Float16Model:
+    """Convert a model to float16, but for the nodes that these feeds show to need float32.
+
+    `feeds` are one set of inputs or a list of them. A model that is float16 already is repaired. Without
+    `keep_io_types`, the float inputs and outputs become float16 too.
+    """
+    check_tolerance(tolerance)
+    source = read_model(model)
+    trials = Trials(source, _samples(feeds), None if keep_io_types else ir.DataType.FLOAT16)
+    kept = {node: (cause, reason) for node, cause, reason in nodes_that_cannot_convert(trials)}
+    plain_error = trials.error({name_of(node) for node, (cause, _) in kept.items() if cause == "type"})
+    for node, reason in nodes_that_lose_precision(trials, set(map(name_of, kept)), tolerance):
+        kept[node] = "precision", reason
+    names = set(map(name_of, kept))
+    error, converted = trials.error(names), trials.convert(names)
+    if error > tolerance:
+        warn(
+            f"The error is {error:.2g}, above the tolerance of {tolerance:g}: float16 inputs or outputs allow no less."
+        )
+    rows = (KeptNode(name_of(node), node.op_type, *kept[node]) for node in trials.graph.all_nodes() if node in kept)
+    weight_bytes = _weight_bytes(converted.graph)
+    return Float16Model(
+        model=as_proto(converted),
+        kept_in_float32=Table(rows, KeptNode),
+        error=error,
+        plain_error=plain_error,
+        tolerance=tolerance,
+        weight_bytes_before=_weight_bytes(trials.graph),
+        weight_bytes=weight_bytes,
+        float16_share=_weight_bytes(converted.graph, ir.DataType.FLOAT16) / max(weight_bytes, 1),
+        name=source.name,
+        sample_count=len(trials.samples),
+    )
+
+
+def _samples(feeds: Any) -> list[Feeds] | None:
+    if feeds is None:
+        return None
+    samples = list(feeds) if isinstance(feeds, list | tuple) else [feeds]
+    if not samples or not all(isinstance(each, Mapping) for each in samples):
+        raise InvalidArgument("feeds must be a dict of inputs by name, or a list of one or more such dicts.")
+    return samples
+
+
+def _weight_bytes(graph: ir.Graph, dtype: ir.DataType | None = None) -> int:
+    tensors = (value.const_value for each in all_graphs(graph) for value in each.initializers.values())
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None and dtype in (None, tensor.dtype))

@@ -1,0 +1,75 @@
+"""The nodes that must stay in float32 whatever the tolerance: their numbers do not fit, or they have no other form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortwgpu.analysis.float16.retype import PRACTICALLY_INFINITE
+from ortwgpu.analysis.float16.slots import READS_ANY_TYPE, float_slots
+from ortwgpu.analysis.float16.trials import Trials
+from ortwgpu.analysis.masks import masked_elements
+from ortwgpu.ir.nodes import constant_of, name_of
+
+LIMIT = 0.9 * float(np.finfo(np.float16).max)
+"""Rounding elsewhere moves a value a little, so one that only just fits is not safe."""
+
+
+class _Peaks:
+    """The largest finite magnitude of each value, over all feeds and all turns of a loop. Masks do not count."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.of_values: dict[str, float] = {}
+        self.of_sums: dict[str, float] = {}
+        """For the result of a mean or a norm, the sum from which it is made."""
+        self._masks = trials.masks
+        self._sizes: dict[str, int] = {}
+        self._writers = {name_of(value): node for node in trials.graph.all_nodes() for value in node.outputs}
+
+    def note(self, contents: Mapping[str, Any]) -> None:
+        for name, content in contents.items():
+            if not isinstance(content, np.ndarray) or content.dtype.kind != "f" or not content.size:
+                continue
+            self._sizes[name] = content.size
+            peak = max(-float(content.min()), float(content.max()))
+            if not peak <= LIMIT:
+                counted = np.isfinite(content) & ~(masked_elements(content) & (name in self._masks))
+                peak = float(np.abs(content[counted]).max(initial=0))
+            self.of_values[name] = max(self.of_values.get(name, 0), peak)
+            if (node := self._writers.get(name)) and node.op_type in ("ReduceMean", "GlobalAveragePool", "ReduceL2"):
+                terms = self._sizes.get(name_of(node.inputs[0]), 0) / content.size
+                total = peak * peak if node.op_type == "ReduceL2" else peak * terms
+                self.of_sums[name] = max(self.of_sums.get(name, 0), total)
+
+    def of(self, value: ir.Value) -> float:
+        if value.name not in self.of_values and (constant := constant_of(value)) is not None:
+            is_bound = constant.size == 1 and abs(constant.item()) >= PRACTICALLY_INFINITE
+            is_bound &= all(use.node.op_type in ("Clip", "Min", "Max") for use in value.uses())
+            self.note({} if is_bound else {name_of(value): constant})
+        return self.of_values.get(name_of(value), 0)
+
+
+def nodes_that_cannot_convert(trials: Trials) -> Iterator[tuple[ir.Node, str, str]]:
+    """Each with its cause and its reason. This runs the float32 model."""
+    peaks = _Peaks(trials)
+    for feeds in trials.samples:
+        peaks.note({name: np.asarray(feed) for name, feed in feeds.items() if hasattr(feed, "dtype")})
+    trials.run_reference(peaks.note)
+    for node in trials.graph.all_nodes():
+        slots = float_slots(node, ir.DataType.FLOAT16)
+        if slots.obstacle:
+            if ir.DataType.FLOAT in (*slots.inputs.values(), *slots.outputs.values()):
+                yield node, "type", slots.obstacle
+            continue
+        written = [node.outputs[index] for index, dtype in slots.outputs.items() if dtype == ir.DataType.FLOAT16]
+        read = [node.inputs[index] for index, dtype in slots.inputs.items() if dtype == ir.DataType.FLOAT16]
+        largest_read = max((peaks.of(value) for value in read if value is not None), default=0)
+        if (peak := max(map(peaks.of, written), default=0)) > LIMIT:
+            yield node, "overflow", f"Its result reaches {peak:.3g}; float16 ends at 65,504."
+        elif largest_read > LIMIT and node.op_type not in READS_ANY_TYPE:
+            yield node, "overflow", f"It reads a value that reaches {largest_read:.3g}; float16 ends at 65,504."
+        elif written and (total := peaks.of_sums.get(name_of(written[0]), 0)) > LIMIT:
+            yield node, "overflow", f"Its inner sum reaches {total:.3g}, and a runtime may keep that in float16."

@@ -1,0 +1,105 @@
+"""Runs versions of a model against its float32 form, on the CPU and with nothing fused.
+
+There each node's result is rounded to its type, as it is in any runtime that does not fuse the node.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortwgpu.analysis.arguments import cast_feeds
+from ortwgpu.analysis.distance import relative_error
+from ortwgpu.analysis.float16.retype import Retyper, as_source
+from ortwgpu.analysis.masks import find_masks
+from ortwgpu.analysis.node_check import plain_session
+from ortwgpu.errors import OrtError
+from ortwgpu.graph.loading.source import ModelSource
+from ortwgpu.ir.nodes import name_of
+from ortwgpu.ir.operators import RANDOM
+from ortwgpu.providers.trace import Trace
+from ortwgpu.session import Feeds, InferenceSession
+
+Watcher = Callable[[dict[str, Any]], Mapping[str, Any] | None]
+"""Sees each node's outputs by name, and may give others for later nodes to read."""
+
+
+class Trials:
+    def __init__(self, source: ModelSource, samples: Sequence[Feeds] | None, ends: ir.DataType | None) -> None:
+        written = plain_session(source)
+        self.samples = [written.example_feeds()] if samples is None else samples
+        self.outputs = [output.name for output in written.get_outputs()]
+        self._ends = ends
+        self._retype = Retyper(source, written.stages["loaded"].values, {name for x in self.samples for name in x})
+        self.graph = self._retype.open().graph
+        """The model as it was given, for reading."""
+        self.masks = self._retype.masks = {name for feeds in self.samples for name in find_masks(self.graph, feeds)}
+        if any(value.dtype == "float16" for value in written.stages["loaded"].values.values()):
+            written = plain_session(as_source(self._retype(lambda node: ir.DataType.FLOAT, ir.DataType.FLOAT)))
+        self._reference = written
+        self._drawn: list[dict[str, Any]] = [{} for _ in self.samples]
+        self._expected: list[list[Any]] = []
+        self._errors: dict[frozenset[str], list[float]] = {}
+
+    def run_reference(self, watch: Watcher) -> None:
+        self._expected = [self._run(self._reference, index, watch) for index in range(len(self.samples))]
+
+    def convert(self, kept: Collection[str]) -> ir.Model:
+        return self._retype(lambda node: ir.DataType.FLOAT if node.name in kept else ir.DataType.FLOAT16, self._ends)
+
+    def error(self, kept: Collection[str]) -> float:
+        """Of the worst output, for the worst feeds, with these nodes in float32."""
+        return max(self._errors_by_sample(frozenset(kept)))
+
+    def own_errors(self, kept: Collection[str]) -> dict[str, float]:
+        """Each value's error when its node reads the right inputs, rounded. For the feeds that fare worst."""
+        worst = int(np.argmax(self._errors_by_sample(frozenset(kept))))
+        right: dict[str, Any] = {}
+        self._run(self._reference, worst, right.update)
+        errors = {}
+
+        def correct(outputs: dict[str, Any]) -> dict[str, Any]:
+            corrected = {}
+            for name, content in outputs.items():
+                if name in right and isinstance(content, np.ndarray) and content.shape == right[name].shape:
+                    errors[name] = relative_error(right[name], content, masked=name in self.masks)
+                    if name not in self.masks:
+                        corrected[name] = right[name].astype(content.dtype)
+            return corrected
+
+        with contextlib.suppress(OrtError):
+            self._run(plain_session(as_source(self.convert(kept))), worst, correct)
+        return errors
+
+    def _errors_by_sample(self, kept: frozenset[str]) -> list[float]:
+        if kept not in self._errors:
+            session = plain_session(as_source(self.convert(kept)))
+            self._errors[kept] = [self._error_of(session, index) for index in range(len(self.samples))]
+        return self._errors[kept]
+
+    def _error_of(self, session: InferenceSession, sample: int) -> float:
+        try:
+            results = self._run(session, sample, lambda outputs: None)
+        except OrtError:  # rounding changed a size or an index
+            return math.inf
+        outputs = zip(self.outputs, self._expected[sample], results)
+        return max(relative_error(right, got, masked=name in self.masks) for name, right, got in outputs)
+
+    def _run(self, session: InferenceSession, sample: int, watch: Watcher) -> list[Any]:
+        """Every version gets the random numbers that the first one drew."""
+        drawn = self._drawn[sample]
+
+        def after_node(node: ir.Node, outputs: Mapping[str, Any]) -> Mapping[str, Any] | None:
+            if node.op_type not in RANDOM or node.op_type == "Dropout":
+                return watch(dict(outputs))
+            [(name, content)] = outputs.items()
+            same = {name: drawn.setdefault(name_of(node), content).astype(content.dtype)}
+            watch(same)
+            return same
+
+        return session.run_traced(cast_feeds(session, self.samples[sample]), Trace(timed=False, observer=after_node))
