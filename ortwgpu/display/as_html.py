@@ -21,9 +21,13 @@ from ortwgpu.display.blocks import (
     Facts,
     Grid,
     Inline,
+    MoreNames,
+    Muted,
+    Name,
     Note,
     Paragraph,
     Picture,
+    Span,
     Strong,
     Title,
     spans,
@@ -60,10 +64,15 @@ def as_html(blocks: Sequence[Block], *, inline_svg: bool = False) -> str:
     return str(macros("blocks.html").root(_Writer(BUDGET_BYTES, MOST_ROWS, inline_svg).blocks(blocks)))
 
 
+def as_whole_html(blocks: Sequence[Block]) -> Markup:
+    """With nothing left out, for where no notebook has to store it."""
+    return macros("blocks.html").root(_Writer(math.inf, None, inline_svg=True).blocks(blocks))
+
+
 def as_page(blocks: Sequence[Block]) -> str:
     """A whole HTML file, with nothing left out."""
     title = next((block.text for block in walk(blocks) if isinstance(block, Title)), "ortwgpu")
-    return str(macros("blocks.html").page(title, _Writer(math.inf, None, inline_svg=True).blocks(blocks)))
+    return str(macros("blocks.html").page(title, as_whole_html(blocks)))
 
 
 class _Writer:
@@ -108,14 +117,14 @@ class _Writer:
                 return self.tags.columns(self.blocks(block.left), self.blocks(block.right))
 
     def _inline(self, content: Inline) -> Markup:
-        return Markup().join(
-            self.tags.span(
-                type(span).__name__,
-                clip(span if isinstance(span, str) else span.text, LONGEST_SPAN),
-                getattr(span, "colour", None),
-            )
-            for span in spans(content)
-        )
+        return Markup().join(map(self._span, spans(content)))
+
+    def _span(self, span: Span) -> Markup:
+        if isinstance(span, MoreNames):
+            count = self._span(Muted(span.text))
+            return count if self.most_rows else self.tags.more(count, [self._span(Name(each)) for each in span.names])
+        text = clip(span if isinstance(span, str) else span.text, LONGEST_SPAN)
+        return self.tags.span(type(span).__name__, text, getattr(span, "colour", None))
 
     def _grid(self, grid: Grid) -> Markup:
         aligns = ["right" if header in grid.numeric else "left" for header in grid.headers]
@@ -155,7 +164,8 @@ class _Writer:
                 caption = [Strong("↕ Scroll for the rest. "), *spans(caption)]
         is_inline = self.inline_svg and svg.has_tooltips
         drawing = Markup(svg.markup) if is_inline else self.tags.image(encoded, picture.description)
-        widths = svg.width * scale, svg.width * SMALLEST_SCALE**2
+        # Where there is too little room, a graph scrolls to stay legible, and a plot shrinks to stay whole.
+        widths = svg.width * scale, svg.width * SMALLEST_SCALE if svg.has_tooltips else 0
         return self.tags.picture(drawing, *widths, window, picture.most_height is not None, self._inline(caption))
 
     def _omitted(self, what: str) -> Markup:

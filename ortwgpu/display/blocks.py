@@ -28,6 +28,13 @@ class Muted:
 
 
 @dataclass(frozen=True)
+class MoreNames(Muted):
+    """A count of names. In a saved page it folds open to show them."""
+
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Strong:
     text: str
 
@@ -138,7 +145,7 @@ def joined(parts: Sequence[Inline], separator: Span) -> list[Span]:
 def names(items: Sequence[str], most: int = 2) -> list[Span]:
     """The first few names, and a count of the rest."""
     shown = joined([Name(item) for item in items[:most]], ", ")
-    return shown if len(items) <= most else [*shown, Muted(f" and {len(items) - most:,} more")]
+    return shown if len(items) <= most else [*shown, MoreNames(f" and {len(items) - most:,} more", items[most:])]
 
 
 def provider_badge(provider: str | None) -> Badge:

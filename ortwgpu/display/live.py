@@ -1,13 +1,14 @@
 """A widget that leaves a picture behind in a saved notebook.
 
 Without its kernel, JupyterLab shows a widget as "model not found", even if the output also holds HTML. So the HTML
-is an output of its own, which a style rule inside the widget hides for as long as the widget is alive.
+is an output of its own. Style rules hide it while the widget lives, and hide that error afterwards.
 """
 
 from __future__ import annotations
 
+import contextlib
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import ipywidgets
 from IPython.display import display, update_display
@@ -15,6 +16,7 @@ from IPython.display import display, update_display
 from ortwgpu.display.as_html import as_html
 from ortwgpu.display.as_text import as_text
 from ortwgpu.display.blocks import Block, Muted, Paragraph
+from ortwgpu.errors import OrtError
 
 
 class LiveView(ipywidgets.VBox):
@@ -25,7 +27,16 @@ class LiveView(ipywidgets.VBox):
         self._still: Sequence[Block] = ()
         self._is_shown = False
         hider = ipywidgets.HTML(f"<style>.{self._still_name}{{display:none}}</style>", layout={"display": "none"})
-        super().__init__([*children, hider])
+        self._progress = ipywidgets.Output()
+        super().__init__([*children, self._progress, hider])
+        self.add_class(f"{self._still_name}-live")
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        """What a callback displays, such as a progress bar, would otherwise go to JupyterLab's hidden log."""
+        with self._progress:
+            yield
+        self._progress.outputs = ()
 
     def set_still(self, blocks: Sequence[Block]) -> None:
         self._still = blocks
@@ -34,7 +45,9 @@ class LiveView(ipywidgets.VBox):
 
     def still_bundle(self) -> dict[str, str]:
         blocks = [Paragraph(Muted("A still picture of a widget. Run the cell to use its controls.")), *self._still]
-        return {"text/html": f'<div class="{self._still_name}">{as_html(blocks)}</div>', "text/plain": repr(self)}
+        name, output = self._still_name, ".jp-OutputArea-child"
+        hider = f"<style>{output}:has(+ {output} .{name}):not(:has(.{name}-live)){{display:none}}</style>"
+        return {"text/html": f'<div class="{name}">{hider}{as_html(blocks)}</div>', "text/plain": repr(self)}
 
     def __repr__(self) -> str:
         return as_text(self._still)
@@ -43,6 +56,12 @@ class LiveView(ipywidgets.VBox):
         display({**self._repr_mimebundle_(), "text/plain": f"{type(self).__name__} widget"}, raw=True)
         display(self.still_bundle(), raw=True, display_id=self._still_name)
         self._is_shown = True
+
+
+def explanation(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "The kernel was interrupted."
+    return str(error) if isinstance(error, OrtError) else repr(error)
 
 
 def show(panel: ipywidgets.HTML, blocks: Sequence[Block]) -> None:

@@ -132,12 +132,27 @@ def fallback_costs(assignments: Sequence[Assignment], copies: Sequence[Copy]) ->
         others = f"{counted(len(rest), 'other fallback')} ({tally(row.op_type for row in rest)})"
         caused = _caused_by(rest, copies)
         blocks.append(Paragraph(Muted(f"{others}, {copy_count(len(caused))}." if caused else f"{others}.")))
+    listed = [caused for _, caused in costs[:MOST_CAUSES]] + [_caused_by(rest, copies)]
+    blocks += _shared_copies([copy for caused in listed for copy in caused])
     shape_nodes = [row for row in assignments if row.cause == "shape arithmetic"]
     explained = {copy.node for copy in _caused_by(fallbacks, copies)}
     unexplained = [copy for copy in copies if copy.every_run and copy.node not in explained]
     if for_shapes := _caused_by(shape_nodes, unexplained):
         blocks.append(Paragraph(Muted(f"Shape arithmetic, which is kept on the CPU: {copy_count(len(for_shapes))}.")))
     return blocks
+
+
+def _shared_copies(listed: Sequence[Copy]) -> list[Block]:
+    """Explains why the notes add up to more copies than there are."""
+    groups = grouped(listed, lambda copy: copy.node)
+    shared = [group[0] for group in groups if len(group) > 1]
+    if not shared:
+        return []
+    line: list[Span] = [f"That makes {copy_count(len(groups))}, not {len(listed):,}, since some are shared: "]
+    for copy in shared[:MOST_CAUSES]:
+        line += ["the copy of ", Name(copy.value), " by ", *names(copy.caused_by, most=3), "; "]
+    line[-1] = f"; and {len(shared) - MOST_CAUSES:,} more." if len(shared) > MOST_CAUSES else "."
+    return [Paragraph(line)]
 
 
 def _dearest_first(cost: tuple[Sequence[Assignment], Sequence[Copy]]) -> tuple[int, int]:

@@ -39,7 +39,7 @@ def timeline(run: TimedRun, ax: Axes | None) -> Axes:
     lanes = [lane for lane in _LANES if any(event.lane == lane for event in run.events)]
     groups: dict[tuple[str, str, str], list[Event]] = {}
     for event in run.events:
-        groups.setdefault((event.lane, *_look(event)), []).append(event)
+        groups.setdefault((event.lane, *look(event)), []).append(event)
     handles = {}
     for (lane, label, colour), events in groups.items():
         # Neighbouring kernels alternate in shade, so that each can be told from the next.
@@ -55,7 +55,7 @@ def timeline(run: TimedRun, ax: Axes | None) -> Axes:
         letters = int(_LETTERS_ACROSS * event.duration_us / run.wall_us)
         if name := next((each for each in _names(event) if each and len(each) <= letters), None):
             middle = (event.start_us + event.duration_us / 2) / 1e3
-            ink = "white" if _look(event)[1] in (palette.BLUE, palette.GREY) else palette.INK
+            ink = "white" if look(event)[1] in (palette.BLUE, palette.GREY) else palette.INK
             style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "parse_math": False}
             ax.text(middle, lanes.index(event.lane), printable(name), color=ink, **style)
     label_rows(ax, lanes)
@@ -69,7 +69,7 @@ def _names(event: Event) -> tuple[str | None, ...]:
     return ("wait",) if event.phase == "wait" else (event.node, event.kernel)
 
 
-def _look(event: Event) -> tuple[str, str]:
+def look(event: Event) -> tuple[str, str]:
     """An event's entry in the legend, and its colour."""
     if event.phase == "kernel":
         return f"{provider_label(event.provider)} kernel", palette.provider_colour(event.provider)

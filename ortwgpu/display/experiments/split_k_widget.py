@@ -10,9 +10,8 @@ from ortwgpu.analysis.arguments import whole_number
 from ortwgpu.analysis.split_k import SplitKComparison, compare_split_k
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import Muted, Name, Note, Paragraph, Strong
-from ortwgpu.display.live import LiveView, show
+from ortwgpu.display.live import LiveView, explanation, show
 from ortwgpu.display.views import view
-from ortwgpu.errors import OrtError
 
 # The largest product on offer takes a software adapter a fraction of a second.
 _SIDES = [2**power for power in range(9)]
@@ -47,17 +46,18 @@ class SplitKExplorer(LiveView):
     def run(self, _: object = None) -> None:
         m, k, n, slices = (slider.value for slider in self.sliders.values())
         show(self.status, [Paragraph(Muted("Running…"))])
-        try:
-            self.comparison = compare_split_k((m, k, n), runs=self.runs, slices=slices)
-        except OrtError as error:  # raised from a callback, it would only reach JupyterLab's hidden log
-            blocks = [Note([Strong("This setting did not run. "), str(error)], palette.BAD)]
-            show(self.status, blocks)
-            self.set_still(blocks)
-            return
         call = f"ortwgpu.compare_split_k(({m}, {k}, {n}), runs={self.runs}, slices={slices})"
-        show(self.status, [Paragraph(Name(call))])
-        show(self.result, view(self.comparison))
-        self.set_still(view(self.comparison))
+        with self.showing_progress():
+            try:
+                self.comparison = compare_split_k((m, k, n), runs=self.runs, slices=slices)
+                show(self.result, view(self.comparison))
+                self.set_still(view(self.comparison))
+                show(self.status, [Paragraph(Name(call))])
+            except (Exception, KeyboardInterrupt) as error:  # from a callback, it would only reach JupyterLab's log
+                blocks = [Note([Strong("This setting did not run. "), explanation(error)], palette.BAD)]
+                show(self.status, blocks)
+                show(self.result, [])
+                self.set_still(blocks)
 
 
 def explore_split_k(m: int = 32, k: int = 8192, n: int = 64, slices: int = 0, *, runs: int = 10) -> SplitKExplorer:

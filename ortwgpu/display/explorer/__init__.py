@@ -1,14 +1,22 @@
-"""`explore`: change a session's settings and see what that does to its graph, copies and timings."""
+"""`explore`: search, zoom and click a session's graph, change its settings, and see what that does.
+
+Python decides and draws: `sections` cuts the graph into layers, `scene` turns a session into plain data, `settings`
+makes the next session, and `widget` answers the page. The scripts in `web/` only show that data, in a notebook or in
+the file that `page` writes.
+"""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from ortwgpu import examples
+from ortwgpu.display.explorer.code import explored, origin_of
+from ortwgpu.display.explorer.page import save_explorer
 from ortwgpu.display.explorer.widget import Explorer
 from ortwgpu.session import Feeds, InferenceSession
 
-__all__ = ["Explorer", "explore"]
+__all__ = ["Explorer", "explore", "explored", "save_explorer"]
 
 
 def explore(model_or_session: Any = None, feeds: Feeds | None = None) -> Explorer:
@@ -16,11 +24,8 @@ def explore(model_or_session: Any = None, feeds: Feeds | None = None) -> Explore
 
     A session that is passed in is never changed. The one for the current settings is the widget's `.session`.
     """
-    model_code = None
-    if model_or_session is None:
-        model_or_session, model_code = examples.one_fallback(), "ortwgpu.examples.one_fallback()"
-    if feeds is None and isinstance(model_or_session, examples.Example):
-        feeds = model_or_session.feeds
-    is_session = isinstance(model_or_session, InferenceSession)
-    session = model_or_session.variant() if is_session else InferenceSession(model_or_session)
-    return Explorer(session, feeds, model_code or (repr(str(session.model_path)) if session.model_path else "model"))
+    given = examples.one_fallback() if model_or_session is None else model_or_session
+    if feeds is None and isinstance(given, examples.Example):
+        feeds = given.feeds
+    session = given.variant() if isinstance(given, InferenceSession) else InferenceSession(given)
+    return Explorer(session, feeds, origin_of(given, session, sys._getframe(1).f_globals))

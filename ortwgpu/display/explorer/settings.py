@@ -1,4 +1,4 @@
-"""What the explorer's controls say, and the session and Python code that stand for it."""
+"""What the explorer's controls say, and the session that stands for it."""
 
 from __future__ import annotations
 
@@ -6,80 +6,106 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ortwgpu.errors import InvalidArgument
-from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, SessionOptions, parse_flag
+from ortwgpu.display import palette
+from ortwgpu.display.wording import printable, provider_label
+from ortwgpu.errors import InvalidArgument, did_you_mean
+from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, parse_flag
 from ortwgpu.providers.base import CPU
 from ortwgpu.providers.selection import WEBGPU, get_available_providers
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
 from ortwgpu.session import InferenceSession
 
+LEVELS = {level.name.removeprefix("ORT_").replace("_", " ").lower(): level for level in GraphOptimizationLevel}
+
+
+@dataclass(frozen=True)
+class Control:
+    """A list, or without choices a checkbox, for one field of `Settings`."""
+
+    field: str
+    label: str
+    choices: tuple[str, ...] = ()
+    webgpu_option: str | None = None
+    """The option of the WebGPU provider that it sets, if it is one."""
+
+
+CONTROLS = (
+    Control("level", "Optimization", tuple(LEVELS)),
+    Control("deterministic", "Deterministic"),
+    Control("split_k", "Split-K", ("auto", "off", "atomic", "ordered"), "splitK"),
+    Control("layout", "Layout", ("NHWC", "NCHW"), "preferredLayout"),
+    Control("capture", "Graph capture", webgpu_option="enableGraphCapture"),
+)
+
 
 @dataclass(frozen=True)
 class Settings:
-    providers: tuple[str, ...]
+    """Plain values, which travel to and from the page as they are."""
+
+    providers: list[str]
     """Those that are switched on, in priority order."""
+    level: str
     deterministic: bool
-    level: GraphOptimizationLevel
     split_k: str
-    capture: bool
     layout: str
-    forced_nodes: tuple[str, ...]
-    forced_op_types: tuple[str, ...] = ()
+    capture: bool
+    forced_nodes: list[str]
+    forced_op_types: list[str]
 
 
-class Recipe:
+class Variants:
     """Makes variants of one session. What the controls do not cover stays as that session has it."""
 
-    def __init__(self, session: InferenceSession, model_code: str) -> None:
+    def __init__(self, session: InferenceSession) -> None:
         self.session = session
-        self.model_code = model_code
         self.custom = {each.name: each for each in session.providers if each.name not in (WEBGPU, CPU)}
-        self.provider_names = tuple(dict.fromkeys([*session.get_providers(), *get_available_providers()]))
-        self.op_types = {node.name: node.op_type for node in session.stages["loaded"].nodes}
-        self.webgpu_defaults = WebGpuExecutionProvider().get_options()
-        self.webgpu_options = self.webgpu_defaults | session.get_provider_options().get(WEBGPU, {})
+        self._op_types = {node.name: node.op_type for node in session.stages["loaded"].nodes}
+        self._webgpu_defaults = WebGpuExecutionProvider().get_options()
+        self._webgpu_options = self._webgpu_defaults | session.get_provider_options().get(WEBGPU, {})
 
     def first_settings(self) -> Settings:
-        options, webgpu = self.session.get_session_options(), self.webgpu_options
+        options = self.session.get_session_options()
         has_cpu = not options.is_set(DISABLE_CPU_FALLBACK)
+        webgpu: dict[str, Any] = {}
+        for control in CONTROLS:
+            if option := control.webgpu_option:
+                text = self._webgpu_options[option]
+                webgpu[control.field] = text if control.choices else parse_flag(option, text)
         return Settings(
-            providers=tuple(name for name in self.session.get_providers() if name != CPU or has_cpu),
+            providers=[name for name in self.session.get_providers() if name != CPU or has_cpu],
+            level=next(label for label, level in LEVELS.items() if level == options.graph_optimization_level),
             deterministic=options.use_deterministic_compute,
-            level=GraphOptimizationLevel(options.graph_optimization_level),
-            split_k=webgpu["splitK"],
-            capture=parse_flag("enableGraphCapture", webgpu["enableGraphCapture"]),
-            layout=webgpu["preferredLayout"],
-            forced_nodes=tuple(filter(None, webgpu.get("forceCpuNodeNames", "").split("\n"))),
+            forced_nodes=list(filter(None, self._webgpu_options.get("forceCpuNodeNames", "").split("\n"))),
+            forced_op_types=[],
+            **webgpu,
         )
+
+    def offer(self) -> dict[str, Any]:
+        """What the page makes its controls from."""
+        names = dict.fromkeys([*self.session.get_providers(), *get_available_providers()])
+        # Forcing an operator that only ever makes constants would do nothing.
+        computing = {op for node, op in self._op_types.items() if op != "Constant" and self.session.why(node).runs_as}
+        return {
+            "providers": [
+                {"name": name, "label": printable(provider_label(name)), "colour": palette.provider_colour(name)}
+                for name in names
+            ],
+            "webgpu": WEBGPU,
+            "controls": [vars(control) for control in CONTROLS],
+            "op_types": sorted(computing),
+            "first": vars(self.first_settings()),
+        }
 
     def make_session(self, settings: Settings) -> InferenceSession:
         if not settings.providers:
             raise InvalidArgument("Every provider is switched off, so no node has anywhere to run.")
-        built_in = {WEBGPU: (WEBGPU, self._webgpu_options(settings)), CPU: CPU}
-        providers = [self.custom.get(name) or built_in[name] for name in settings.providers]
-        return self.session.variant(providers, **self._session_options(settings))
+        built_in = {WEBGPU: (WEBGPU, self.webgpu_options(settings))}
+        providers = [self.custom.get(name) or built_in.get(name, name) for name in settings.providers]
+        return self.session.variant(providers, **self.session_options(settings))
 
-    def python(self, settings: Settings) -> str:
-        lines = ["import ortwgpu", "", "options = ortwgpu.SessionOptions()"]
-        wanted = vars(self.session.get_session_options()) | self._session_options(settings)
-        for name, default in vars(SessionOptions()).items():
-            if name == "config_entries":
-                lines += [f"options.add_session_config_entry({k!r}, {v!r})" for k, v in wanted[name].items()]
-            elif name not in ("optimized_model_filepath", "enable_profiling") and wanted[name] != default:
-                lines.append(f"options.{name} = {_literal(wanted[name])}")
-        lines += ["providers = [", *(f"    {self._provider_code(name, settings)}," for name in settings.providers), "]"]
-        return "\n".join([*lines, f"session = ortwgpu.InferenceSession({self.model_code}, options, providers)"])
-
-    def _provider_code(self, name: str, settings: Settings) -> str:
-        if name in self.custom:
-            return f"{type(self.custom[name]).__name__}()"
-        options = self._webgpu_options(settings) if name == WEBGPU else {}
-        if not options:
-            return repr(name)
-        entries = "".join(f"        {key!r}: {_line_by_line(value)},\n" for key, value in options.items())
-        return f"({name!r}, {{\n{entries}    }})"
-
-    def _session_options(self, settings: Settings) -> dict[str, Any]:
+    def session_options(self, settings: Settings) -> dict[str, Any]:
+        if settings.level not in LEVELS:
+            raise InvalidArgument(f"There is no level {settings.level!r}. {did_you_mean(settings.level, LEVELS)}")
         # WebGPU's options can also come as config entries. They are among its own options by now.
         entries = {
             key: value
@@ -88,28 +114,18 @@ class Recipe:
         }
         return {
             "use_deterministic_compute": settings.deterministic,
-            "graph_optimization_level": settings.level,
+            "graph_optimization_level": LEVELS[settings.level],
             "config_entries": entries if CPU in settings.providers else entries | {DISABLE_CPU_FALLBACK: "1"},
         }
 
-    def _webgpu_options(self, settings: Settings) -> Mapping[str, str]:
+    def webgpu_options(self, settings: Settings) -> Mapping[str, str]:
         """Only those that differ from the defaults."""
-        by_type = [name for name, op_type in self.op_types.items() if op_type in settings.forced_op_types]
-        options = self.webgpu_options | {
-            "splitK": settings.split_k,
-            "enableGraphCapture": str(int(settings.capture)),
-            "preferredLayout": settings.layout,
-            "forceCpuNodeNames": "\n".join(dict.fromkeys([*settings.forced_nodes, *by_type])),
+        by_type = [name for name, op_type in self._op_types.items() if op_type in settings.forced_op_types]
+        options = self._webgpu_options | {
+            "forceCpuNodeNames": "\n".join(dict.fromkeys([*settings.forced_nodes, *by_type]))
         }
-        return {key: value for key, value in options.items() if value != self.webgpu_defaults.get(key, "")}
-
-
-def _line_by_line(text: str) -> str:
-    """Python joins neighbouring string literals, so a list of node names can have a line for each."""
-    lines = [repr(line) for line in text.splitlines(keepends=True)]
-    return "\n            ".join(["(", *lines]) + "\n        )" if len(lines) > 1 else repr(text)
-
-
-def _literal(value: Any) -> str:
-    is_enum = hasattr(value, "name")
-    return f"ortwgpu.{type(value).__name__}.{value.name}" if is_enum else repr(value)
+        for control in CONTROLS:
+            if control.webgpu_option:
+                value = getattr(settings, control.field)
+                options[control.webgpu_option] = value if control.choices else str(int(value))
+        return {key: value for key, value in options.items() if value != self._webgpu_defaults.get(key, "")}

@@ -7,7 +7,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import (
@@ -16,9 +18,13 @@ from ortwgpu.display.blocks import (
     Details,
     Grid,
     Inline,
+    LineBreak,
     Muted,
     Name,
+    Note,
     Picture,
+    Span,
+    Strong,
     Title,
     joined,
     provider_badge,
@@ -34,6 +40,9 @@ from ortwgpu.displayable import Displayable
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.records import Stage
 
+if TYPE_CHECKING:
+    from ortwgpu.graph.fates import Fate
+
 FULL_BOXES = 40
 OVERVIEW_BOXES = 9
 OVERVIEW_HEIGHT = 540
@@ -47,6 +56,8 @@ class GraphPicture(Displayable):
     positions: tuple[int, ...]
     subject: str
     centre: int | None = None
+    fate: Fate | None = None
+    """That of the node which the picture was drawn around."""
 
     def diagram(self, boxes: int = FULL_BOXES, mark_changes: bool = False) -> Diagram:
         changed = set(self.wiring.stage.added) if mark_changes else set()
@@ -57,18 +68,29 @@ class GraphPicture(Displayable):
 
 
 def graph_picture(
-    stage: Stage, region: str | None = None, *, around: str | None = None, radius: int = 3
+    stage: Stage,
+    region: str | None = None,
+    *,
+    around: str | None = None,
+    radius: int = 3,
+    why: Callable[[str], Fate] | None = None,
 ) -> GraphPicture:
     """The whole stage, one `region` of it, or the nodes within `radius` steps before and after the node `around`.
 
     A region is what a folded box shows, such as "#12-40", or a part of the nodes' names, such as "layer.0/attention".
+    With a session's `why`, `around` can be any node of the model. One that does not run is drawn as it was loaded.
     """
     wiring = Wiring(stage)
     if region is not None and around is not None:
         raise InvalidArgument("Give either a region or a node to draw around, not both.")
     if around is not None:
-        centre, positions = nodes_around(wiring, around, radius)
-        return GraphPicture(wiring, positions, f"Around {around}", centre)
+        fate = why(around) if why else None
+        if fate and fate.runs_as is None:
+            while stage.previous is not None:
+                stage = stage.previous
+            wiring = Wiring(stage)
+        centre, positions = nodes_around(wiring, (fate and fate.runs_as) or around, radius)
+        return GraphPicture(wiring, positions, f"Around {around}", centre, fate)
     if region is not None:
         return GraphPicture(wiring, nodes_of_region(wiring, region), f"Region {region}")
     return GraphPicture(wiring, tuple(range(len(stage.nodes))), "Graph")
@@ -78,7 +100,24 @@ def graph_picture(
 def _picture(picture: GraphPicture) -> list[Block]:
     stage = picture.wiring.stage
     remark = f"{len(picture.positions):,} of {counted(len(stage.nodes), 'node')}, stage “{stage.name}”"
-    return [Title(picture.subject, Muted(remark)), *picture_blocks(picture)]
+    return [Title(picture.subject, Muted(remark)), *_verdict(picture), *picture_blocks(picture)]
+
+
+def _verdict(picture: GraphPicture) -> list[Block]:
+    """What became of the node in the centre, and why. A stage alone knows only where its own nodes run."""
+    if picture.centre is None:
+        return []
+    node, fate = picture.wiring.nodes[picture.centre], picture.fate
+    place: list[Span] = ["on ", provider_badge(node.provider)]
+    if fate is None or fate.fate == "runs":
+        if node.provider is None:
+            return []
+        verdict = [Name(node.name), Strong(" runs "), *place]
+    else:
+        verdict = [Name(fate.node), Strong(f" is {fate.fate}"), ", and "]
+        runner = [f"runs as the {node.op_type} ", Name(node.name), " ", *place]
+        verdict += runner if fate.runs_as else ["does not run"]
+    return [Note([*verdict, LineBreak(". "), (fate or node).reason], palette.provider_colour(node.provider))]
 
 
 def picture_blocks(picture: GraphPicture, mark_changes: bool = False) -> list[Block]:

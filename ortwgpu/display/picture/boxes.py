@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -44,11 +45,13 @@ class Box:
     tooltip: tuple[str, ...] = ()
     shares: tuple[tuple[str, float], ...] = ()
     """For a group that spans providers: each colour's share of its nodes."""
+    names: tuple[str, ...] = ()
+    """Those of its nodes or, for a port, of its values."""
     frame: int | None = None
     is_changed: bool = False
     is_centre: bool = False
 
-    @property
+    @functools.cached_property
     def width(self) -> float:
         heading = 1.07 * text_width(self.title, TITLE_SIZE) + text_width(self.tag, SMALL_SIZE) + 12 * bool(self.tag)
         widest = max([heading, *(text_width(line, SMALL_SIZE) for line in self.lines)])
@@ -59,6 +62,7 @@ class Box:
         return 22 + LINE_HEIGHT * len(self.lines) + 5 * bool(self.shares)
 
 
+@functools.lru_cache(maxsize=1024)
 def text_width(text: str, size: float) -> float:
     """An estimate, as only the reader's browser has the fonts: Helvetica's widths, with room for the wider DejaVu."""
     return 1.1 * size * sum(_character_width(character) for character in printable(text))
@@ -146,4 +150,4 @@ def group_box(wiring: Wiring, positions: Sequence[int], region: str, title: str 
 def port_box(wiring: Wiring, values: Sequence[str], noun: str) -> Box:
     tooltip = _tooltip(*(f"{v.name}: {tensor_text(v.dtype, v.shape)}" for v in map(wiring.value, values[:8])))
     title = clip_start(printable(values[0]), 26) if len(values) == 1 else counted(len(values), noun)
-    return Box("port", title, tooltip=tooltip)
+    return Box("port", title, tooltip=tooltip, names=tuple(values))

@@ -50,15 +50,16 @@ class Diagram:
     has_repeats: bool = False
 
 
-def make_diagram(wiring: Wiring, folding: Folding, marks: Marks) -> Diagram:
-    builder = _Builder(wiring, folding, marks)
+def make_diagram(wiring: Wiring, folding: Folding, marks: Marks, most_edges: int = MOST_EDGES) -> Diagram:
+    builder = _Builder(wiring, folding, marks, most_edges)
     builder.add_boxes()
     builder.add_edges()
     return builder.diagram
 
 
 class _Builder:
-    def __init__(self, wiring: Wiring, folding: Folding, marks: Marks) -> None:
+    def __init__(self, wiring: Wiring, folding: Folding, marks: Marks, most_edges: int) -> None:
+        self.most_edges = most_edges
         self.wiring = wiring
         self.folding = folding
         self.marks = marks
@@ -99,7 +100,9 @@ class _Builder:
     def _add(self, box: Box, positions: Sequence[int], frame: int | None) -> None:
         self.box_of.update(dict.fromkeys(positions, len(self.diagram.boxes)))
         is_changed, is_centre = not self.marks.changed.isdisjoint(positions), self.marks.centre in positions
-        self.diagram.boxes.append(dataclasses.replace(box, frame=frame, is_changed=is_changed, is_centre=is_centre))
+        names = tuple(self.wiring.nodes[position].name for position in positions)
+        marked = dataclasses.replace(box, names=names, frame=frame, is_changed=is_changed, is_centre=is_centre)
+        self.diagram.boxes.append(marked)
 
     def _region(self, positions: Sequence[int]) -> str:
         name = range_name(positions)
@@ -181,11 +184,11 @@ class _Builder:
         """An edge is labelled with the shape that it carries. Of too many edges, the longest are left out."""
         boxes = self.diagram.boxes
         by_length = sorted(carried, key=lambda ends: (boxes[ends[0]].kind != "port") * abs(ends[1] - ends[0]))
-        for start, end in by_length[:MOST_EDGES]:
+        for start, end in by_length[: self.most_edges]:
             shapes = {short_shape(self.wiring.value(value).shape) for value in carried[start, end]}
             self.diagram.edges.append(Edge(start, end, shapes.pop() if len(shapes) == 1 else ""))
-        if len(carried) > MOST_EDGES:
-            self.diagram.omitted.append(counted(len(carried) - MOST_EDGES, "long edge"))
+        if len(carried) > self.most_edges:
+            self.diagram.omitted.append(counted(len(carried) - self.most_edges, "long edge"))
 
 
 def _bundles(boxes_of: dict[str, set[int]]) -> list[tuple[list[str], list[int]]]:

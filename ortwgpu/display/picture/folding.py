@@ -32,12 +32,18 @@ class Folding:
     """Constant nodes, which are drawn as weights inside their readers."""
 
 
+def unfolded(wiring: Wiring, chosen: Sequence[int], centre: int | None = None) -> Folding:
+    """A box for each node."""
+    positions = [each for each in chosen if each not in wiring.constant_nodes or each == centre] or list(chosen)
+    return Folding([(position,) for position in positions], [], [], len(chosen) - len(positions))
+
+
 def fold(wiring: Wiring, chosen: Sequence[int], boxes: int, changed: Set[int], centre: int | None) -> Folding:
     """Aim at `boxes` groups. Keeping provider boundaries may take more, up to MOST_BOXES."""
-    positions = [each for each in chosen if each not in wiring.constant_nodes or each == centre] or list(chosen)
-    constant_count = len(chosen) - len(positions)
-    if len(positions) <= max(boxes, ALWAYS_UNFOLDED):
-        return Folding([(position,) for position in positions], [], [], constant_count)
+    whole = unfolded(wiring, chosen, centre)
+    if len(whole.groups) <= max(boxes, ALWAYS_UNFOLDED):
+        return whole
+    positions = [position for (position,) in whole.groups]
 
     shape_nodes = [each for each in positions if each in wiring.shape_nodes and each != centre]
     if not 1 < len(shape_nodes) < len(positions):
@@ -49,7 +55,7 @@ def fold(wiring: Wiring, chosen: Sequence[int], boxes: int, changed: Set[int], c
     hidden = {each for repeat in repeats for layer in repeat.layers[1:] for each in layer}
     positions = [each for each in positions if each not in hidden]
     cuts = _forced_cuts(wiring, positions, repeats, min(3 * boxes, MOST_BOXES), centre)
-    return Folding(_split(wiring, positions, cuts, boxes), repeats, shape_nodes, constant_count)
+    return Folding(_split(wiring, positions, cuts, boxes), repeats, shape_nodes, whole.constant_count)
 
 
 def _kind(wiring: Wiring, position: int) -> Hashable:

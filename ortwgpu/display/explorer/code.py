@@ -1,0 +1,98 @@
+"""The Python that makes the session of some settings, ready to paste into the notebook that shows the explorer."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ortwgpu import examples
+from ortwgpu.display.explorer.settings import Settings, Variants
+from ortwgpu.options import SessionOptions
+from ortwgpu.providers.base import CPU
+from ortwgpu.providers.selection import WEBGPU
+from ortwgpu.session import InferenceSession
+
+explored: weakref.WeakValueDictionary[int, InferenceSession] = weakref.WeakValueDictionary()
+"""The first sessions of open explorers whose model has neither a file nor a variable that code could name."""
+_numbers = itertools.count(1)
+_ASSIGNED = ("options", "providers", "session")
+_NOT_INHERITED = ("config_entries", "optimized_model_filepath", "enable_profiling", "providers")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An expression for what was explored: a model or, where code cannot spell out how it was set up, a session."""
+
+    code: str
+    is_session: bool = False
+    imports: str = "import ortwgpu"
+
+
+def origin_of(given: Any, session: InferenceSession, variables: Mapping[str, Any]) -> Origin:
+    """`session` is the explorer's first, and `variables` are those of the notebook."""
+    if session.model_path and _can_be_spelt_out(session):
+        return Origin(repr(str(session.model_path)))
+    is_session = isinstance(given, InferenceSession)
+    for name, value in variables.items():
+        # The pasted code may vary a session that it then replaces, but must not replace a model.
+        if (
+            value is given
+            and not name.startswith("_")
+            and (name not in _ASSIGNED or (is_session and name == "session"))
+        ):
+            return Origin(name, is_session)
+    is_example = isinstance(given, examples.Example) and given.name in examples.__all__
+    if is_example and getattr(examples, given.name)().model == given.model:
+        return Origin(f"ortwgpu.examples.{given.name}()")
+    number = next(_numbers)
+    explored[number] = session
+    return Origin(f"explored[{number}]", True, "import ortwgpu\nfrom ortwgpu.display.explorer import explored")
+
+
+def python_for(origin: Origin, variants: Variants, settings: Settings) -> str:
+    providers = [f"    {_provider(name, origin, variants, settings)}," for name in settings.providers]
+    lines = [origin.imports, "", "providers = [", *providers, "]"]
+    chosen = variants.session_options(settings)
+    if origin.is_session:
+        arguments = [f"    {name}={_literal(value)}," for name, value in chosen.items()]
+        return "\n".join([*lines, f"session = {origin.code}.variant(", "    providers,", *arguments, ")"])
+    lines.append("options = ortwgpu.SessionOptions()")
+    changed = _changed_options(vars(variants.session.get_session_options()) | chosen)
+    lines += [f"options.{name} = {_literal(value)}" for name, value in changed.items()]
+    lines += [f"options.add_session_config_entry({k!r}, {v!r})" for k, v in chosen["config_entries"].items()]
+    return "\n".join([*lines, f"session = ortwgpu.InferenceSession({origin.code}, options, providers)"])
+
+
+def _changed_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = vars(SessionOptions())
+    return {name: options[name] for name in defaults if name not in _NOT_INHERITED and options[name] != defaults[name]}
+
+
+def _can_be_spelt_out(session: InferenceSession) -> bool:
+    changed = _changed_options(vars(session.get_session_options()))
+    has_literals = all(isinstance(value, int | float | str | enum.Enum) for value in changed.values())
+    return has_literals and set(session.get_providers()) <= {WEBGPU, CPU}
+
+
+def _provider(name: str, origin: Origin, variants: Variants, settings: Settings) -> str:
+    if name in variants.custom:
+        return f"next(each for each in {origin.code}.providers if each.name == {name!r})"
+    options = variants.webgpu_options(settings) if name == WEBGPU else {}
+    if not options:
+        return repr(name)
+    entries = "".join(f"        {key!r}: {_line_by_line(value)},\n" for key, value in options.items())
+    return f"({name!r}, {{\n{entries}    }})"
+
+
+def _line_by_line(text: str) -> str:
+    """Python joins neighbouring string literals, so a list of node names can have a line for each."""
+    lines = [repr(line) for line in text.splitlines(keepends=True)]
+    return "\n            ".join(["(", *lines]) + "\n        )" if len(lines) > 1 else repr(text)
+
+
+def _literal(value: Any) -> str:
+    return f"ortwgpu.{type(value).__name__}.{value.name}" if isinstance(value, enum.Enum) else repr(value)

@@ -1,0 +1,190 @@
+import { badge, button, duration, fill, fromPython, make, muted, refill } from "./dom.js";
+/** @import { Child } from "./dom.js" */
+/** @import { Link } from "./link.js" */
+/** @import { Lookup } from "./lookup.js" */
+/** @import { Choice, Choose, Fate, RunningNode } from "./types.js" */
+
+const SHOWN_AT_FIRST = 6;
+
+/** The panel beside the graph: the session's summary, or all about the chosen node or value. */
+export class Details {
+  element = make("aside", { className: "details", "aria-label": "Details" });
+  /** @type {Choice | null} */
+  #choice = null;
+
+  /**
+   * @param {Choose} choose
+   * @param {Link} [link] A saved explorer has none, and can move nothing.
+   */
+  constructor(choose, link) {
+    this.choose = choose;
+    this.link = link;
+  }
+
+  /**
+   * @param {Lookup} lookup
+   * @param {Choice | null} choice
+   */
+  show(lookup, choice) {
+    if (choice !== this.#choice) this.element.scrollTop = 0;
+    this.#choice = choice;
+    if (!choice) {
+      const hint = "Click a node, or search for one, to see why it runs where it does.";
+      refill(this.element, fromPython(lookup.figures.headlines), make("p", {}, muted(hint)));
+      return;
+    }
+    const close = button("×", () => this.choose(null), { className: "close", "aria-label": "Back to the summary" });
+    const parts = choice.kind === "node" ? this.#node(lookup, choice.name) : this.#value(lookup, choice.name);
+    refill(this.element, close, ...parts);
+  }
+
+  /**
+   * @param {Lookup} lookup
+   * @param {string} name
+   * @returns {Child[]}
+   */
+  #node(lookup, name) {
+    const [fate, running] = [lookup.fates.get(name), lookup.landing({ kind: "node", name })];
+    const isItself = running?.name === name;
+    const sources = running ? (lookup.sources.get(running.name) ?? []) : [];
+    const head = [
+      make("h4", {}, (isItself ? running : fate)?.op_type, " ", running && badge(running)),
+      make("div", { className: "name" }, name),
+    ];
+    if (!running) return [...head, row(`It is ${fate?.fate}, and does not run`, fate?.reason)];
+    const links = (/** @type {string[]} */ names) => list(names, (each) => this.#link("node", each));
+    const values = (/** @type {string[]} */ names) =>
+      list(names, (each) => make("div", {}, this.#link("value", each), muted(lookup.values.get(each))));
+    const linked = lookup.linked(running);
+    return [
+      ...head,
+      this.#moves(running, isItself || !fate ? sources : [fate], fate),
+      !isItself && row(`It is ${fate?.fate}, and runs as ${running.op_type}`, this.#link("node", running.name)),
+      row("Why", isItself && fate?.fate !== "runs" ? running.reason : fate?.reason),
+      linked.length > 0 && row(running.caused_by ? "Caused by" : "Copies that it causes", links(linked)),
+      this.#time(lookup, running),
+      row("Reads", values(running.inputs)),
+      row("Writes", values(running.outputs)),
+      ...this.#kernels(lookup, running),
+      sources.some((source) => source.name !== running.name) &&
+        row(
+          "Stands for",
+          list(sources, (each) => make("div", {}, this.#link("node", each.name), muted(each.op_type))),
+        ),
+    ];
+  }
+
+  /**
+   * The buttons go by the controls, and not by the figures, so they answer at once while Python is still at work.
+   * @param {RunningNode} running
+   * @param {Fate[]} fates The model's nodes that would move.
+   * @param {Fate | undefined} own
+   */
+  #moves(running, fates, own) {
+    const { link } = this;
+    const movable = fates.filter((fate) => fate.can_move);
+    if (!link?.hasWebGpu || !movable.length) return null;
+    const names = movable.map((fate) => fate.name);
+    const { forced_nodes: forced, forced_op_types: types } = link.settings;
+    const type = movable.find((fate) => types.includes(fate.op_type))?.op_type;
+    /** @type {Child[]} */
+    const buttons = [];
+    const add = (/** @type {string} */ label, /** @type {() => void} */ action) =>
+      buttons.push(button(label, action, { className: buttons.length ? "" : "main" }));
+    const move = (/** @type {string[]} */ moved) => () => {
+      if (!own) this.choose({ kind: "node", name: moved[0] }); // the running node's name will not last
+      link.force("forced_nodes", moved);
+    };
+    if (type) add(`Release every ${type}`, () => link.release("forced_op_types", [type]));
+    else if (names.some((name) => forced.includes(name))) add("Move back", () => link.release("forced_nodes", names));
+    else if (running.provider === link.offer.webgpu) {
+      add(names.length > 1 ? `Move its ${names.length} nodes to the CPU` : "Move to the CPU", move(names));
+      if (names.length > 1 && own?.can_move) add(`Only the ${own.op_type}`, move([own.name]));
+    }
+    return buttons.length > 0 && make("div", { className: "bar" }, ...buttons);
+  }
+
+  /**
+   * @param {Lookup} lookup
+   * @param {RunningNode} node
+   */
+  #time(lookup, node) {
+    if (!lookup.figures.timing) return null;
+    const us = lookup.times.get(node.name);
+    if (us === undefined) return row("Time", muted("No kernel runs for it in a warm run."));
+    const share = ((100 * us) / (lookup.totalTime || 1)).toFixed(1);
+    return row("Time", make("b", {}, duration(us)), muted(` ${share}% of kernel time`));
+  }
+
+  /**
+   * @param {Lookup} lookup
+   * @param {RunningNode} node
+   * @returns {Child[]}
+   */
+  #kernels(lookup, node) {
+    const { link } = this;
+    if (!lookup.figures.kernels.length && node.provider === link?.offer.webgpu && !node.caused_by) {
+      return [row("Kernel", button("Run to see kernels", () => link.send({}, "run")))];
+    }
+    return (lookup.kernels.get(node.name) ?? []).map(({ kernel, grid, split_k: splitK, reason, key }) => {
+      const source = make("div");
+      const ontoggle = () => fill(source, fromPython(lookup.shaders.get(key) ?? ""));
+      return row(
+        "Kernel",
+        make("div", {}, make("b", {}, kernel), muted(` grid ${grid}`, splitK && `, Split-K ${splitK}`)),
+        reason,
+        make("details", { ontoggle }, make("summary", {}, "WGSL"), source),
+      );
+    });
+  }
+
+  /**
+   * @param {Lookup} lookup
+   * @param {string} name
+   * @returns {Child[]}
+   */
+  #value(lookup, name) {
+    const writer = lookup.writers.get(name)?.name ?? lookup.modelWriters.get(name);
+    const readers = (lookup.readers.get(name) ?? lookup.modelReaders.get(name) ?? []).map((node) => node.name);
+    const isGone = !lookup.writers.has(name) && !lookup.readers.has(name);
+    return [
+      make("h4", {}, "Value"),
+      make("div", { className: "name" }, name),
+      row("Type and shape", lookup.values.get(name)),
+      isGone && make("p", {}, "It is in the model, but no running node reads or writes it under this name."),
+      writer !== undefined && row("Written by", this.#link("node", writer)),
+      readers.length > 0 &&
+        row(
+          "Read by",
+          list(readers, (each) => this.#link("node", each)),
+        ),
+    ];
+  }
+
+  /**
+   * @param {Choice["kind"]} kind
+   * @param {string} name
+   */
+  #link(kind, name) {
+    return button(name, () => this.choose({ kind, name }), { className: "link name" });
+  }
+}
+
+/**
+ * @param {string} label
+ * @param {...Child} content
+ */
+function row(label, ...content) {
+  return make("section", {}, make("h5", {}, label), ...content);
+}
+
+/**
+ * @template Item
+ * @param {Item[]} items
+ * @param {(item: Item) => Child} show
+ */
+function list(items, show) {
+  const rest = items.slice(SHOWN_AT_FIRST);
+  const more = rest.length > 0 && make("details", {}, make("summary", {}, `${rest.length} more`), ...rest.map(show));
+  return make("div", {}, ...items.slice(0, SHOWN_AT_FIRST).map(show), more);
+}

@@ -1,0 +1,90 @@
+// The shapes of what scene.py, settings.py and widget.py send. This file holds no code.
+
+/**
+ * @typedef {{label: string, colour: string}} Badge
+ *
+ * @typedef {object} RunningNode
+ * @property {string} name
+ * @property {string} op_type
+ * @property {string} provider
+ * @property {string} label The provider's short name, or "copy".
+ * @property {string} colour
+ * @property {string} reason
+ * @property {string[]} inputs
+ * @property {string[]} outputs
+ * @property {boolean} is_fallback
+ * @property {string[] | null} caused_by Null unless it is a copy.
+ *
+ * @typedef {object} Fate What became of one of the model's own nodes.
+ * @property {string} name
+ * @property {string} op_type
+ * @property {string} fate
+ * @property {string | null} runs_as
+ * @property {string} reason
+ * @property {string[]} outputs
+ * @property {string[]} weights
+ * @property {boolean} can_move
+ *
+ * @typedef {object} Section The nodes from `start` up to `stop`, and their picture.
+ * @property {string} title Empty if it is the whole graph.
+ * @property {number} start
+ * @property {number} stop
+ * @property {string} contents
+ * @property {Badge[]} shares
+ * @property {string} omitted
+ * @property {string} svg
+ * @property {number} width
+ * @property {number} height
+ * @property {string[][]} boxes For each box of the picture, its node's name or its values' names.
+ * @property {[number, number][]} edges For each edge of the picture, the boxes at its ends.
+ *
+ * @typedef {object} Scene
+ * @property {string} name
+ * @property {Badge[]} shares
+ * @property {Section[]} sections
+ * @property {RunningNode[]} nodes
+ * @property {Fate[]} fates
+ * @property {[string, string][]} values Each name, with its type and shape.
+ *
+ * @typedef {{node: string, kernel: string, reason: string, grid: string, split_k: string | null, key: string}} Kernel
+ * @typedef {Badge & {lane: string, node: string | null, start_us: number, us: number}} TimedEvent
+ * @typedef {{node: string, us: number}} KernelTime
+ * @typedef {{summary: string, wall_us: number, nodes: KernelTime[], events: TimedEvent[]}} Timing
+ *
+ * @typedef {object} Figures
+ * @property {string} headlines
+ * @property {string} tables
+ * @property {Kernel[]} kernels
+ * @property {[string, string][]} shaders Each key, with its WGSL as HTML.
+ * @property {Timing | null} timing
+ *
+ * @typedef {{providers: string[], forced_nodes: string[], forced_op_types: string[], [field: string]: any}} Settings
+ * @typedef {{field: string, label: string, choices: string[], webgpu_option: string | null}} Control
+ *
+ * @typedef {object} Offer
+ * @property {(Badge & {name: string})[]} providers
+ * @property {string} webgpu That provider's name.
+ * @property {Control[]} controls
+ * @property {string[]} op_types
+ * @property {Settings} first
+ *
+ * @typedef {{number: number, settings: Settings, action: "show" | "run" | "time"}} Request
+ *
+ * @typedef {object} Answer
+ * @property {number} number That of the request.
+ * @property {Settings} settings Those that the scene and the figures belong to.
+ * @property {{heading: string, text: string} | null} problem
+ * @property {string[] | null} effects
+ * @property {string} python
+ *
+ * @typedef {object} Model The part of anywidget's model that is used.
+ * @property {(name: string) => any} get
+ * @property {(name: string, value: any) => void} set
+ * @property {() => void} save_changes
+ * @property {(event: string, listener: () => void) => void} on
+ *
+ * @typedef {{kind: "node" | "value", name: string}} Choice What the reader picked.
+ * @typedef {(choice: Choice | null) => void} Choose
+ */
+
+export {};
