@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
 
     explain = commands.add_parser("explain", help="say where a model's nodes would run, and why")
     explain.add_argument("model", metavar="MODEL", help="an .onnx file")
-    explain.add_argument("--html", metavar="FILE", help="also write the report, with its graph, as one HTML file")
+    explain.add_argument("--html", metavar="FILE", help="also save the explorer, as one HTML file that works offline")
     explain.add_argument(
         "--providers",
         nargs="+",
@@ -79,7 +79,9 @@ def _explain(arguments: argparse.Namespace) -> int:
     session = InferenceSession(arguments.model, providers=providers)
     print(repr(session))
     if arguments.html:
-        print(f"Wrote {session.save(arguments.html)}")
+        from ortwgpu.display.explorer.page import save_explorer
+
+        print(f"Wrote {save_explorer(session, arguments.html)}")
     return SUCCESS
 
 

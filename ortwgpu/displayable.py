@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
+from ortwgpu.imports import import_whole
+
 Row = TypeVar("Row")
 
 
 def display() -> ModuleType:
-    return importlib.import_module("ortwgpu.display")
+    return import_whole("ortwgpu.display")
 
 
 class Displayable:

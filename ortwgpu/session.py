@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from ortwgpu.descriptions import ModelMetadata, OrtEpAssignedNode, OrtEpAssignedSubgraph
 from ortwgpu.devices.sharing import warm_up
-from ortwgpu.displayable import Displayable, Table
+from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument, OrtError, warn
 from ortwgpu.imports import finishing_imports, import_whole
 from ortwgpu.logs import logger
@@ -329,7 +329,7 @@ class InferenceSession(Displayable):
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:
         """A picture of the graph that runs, of one folded region, or of the nodes around one."""
-        return self.stages[-1].graph(region, around=around, radius=radius)
+        return display().graph_picture(self.stages[-1], region, around=around, radius=radius, why=self.why)
 
     # The analyses build on the session, so they are imported when they are called.
 

@@ -6,6 +6,7 @@ works beside the host, mostly while the host waits, so its kernels are counted a
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import statistics
 import time
@@ -64,6 +65,9 @@ class KernelTime:
     """None when the kernel does not say how much it computes."""
     gb_per_s: float | None
     """Counting each of its tensors once."""
+    fastest_us: float | None = None
+    slowest_us: float | None = None
+    """Over the timed runs, of which `duration_us` is the median."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +81,8 @@ class Profile(Displayable):
     """A new session's first run. It uploads the weights, but compiles only shaders that are new to the process."""
     untimed_us: tuple[float, ...]
     """Wall times of ordinary warm runs, made in turn with the timed ones."""
+    timed: tuple[TimedRun, ...] = ()
+    """Every timed warm run."""
 
     @property
     def events(self) -> Table[Event]:
@@ -98,13 +104,13 @@ class Profile(Displayable):
 
     @property
     def kernels(self) -> Table[KernelTime]:
-        """A row for each kernel of each operator, the slowest first."""
-        return _kernel_times(self.events, lambda event: (event.provider, event.op_type, event.kernel))
+        """A row for each kernel of each operator, the slowest first. They add up to the kernel time of `warm`."""
+        return _kernel_times([self.warm], lambda event: (event.provider, event.op_type, event.kernel))
 
     @property
     def nodes(self) -> Table[KernelTime]:
-        """A row for each kernel of each node, the slowest first."""
-        return _kernel_times(self.events, lambda event: (event.node, event.kernel))
+        """A row for each kernel of each node, the slowest first, with its median and spread over the timed runs."""
+        return _kernel_times(self.timed or [self.warm], lambda event: (event.node, event.kernel))
 
     def plot(self, ax: Axes | None = None, *, cold: bool = False) -> Axes:
         """A timeline of the warm or the cold run, with a lane each for host, copies and device."""
@@ -147,7 +153,8 @@ def profile(session: InferenceSession, feeds: Feeds | None = None, *, runs: int 
             timed.append(timed_run(session, feeds))
     median = sorted(timed, key=lambda run: run.wall_us)[(runs - 1) // 2]
     providers = tuple(session.get_providers())
-    return Profile(session.summary.model_name, providers, session.adapter, median, first_run, tuple(untimed))
+    name = session.summary.model_name
+    return Profile(name, providers, session.adapter, median, first_run, tuple(untimed), tuple(timed))
 
 
 def timed_run(session: InferenceSession, feeds: Feeds) -> TimedRun:
@@ -169,12 +176,20 @@ def _total_us(events: Iterable[Event]) -> float:
     return sum((event.duration_us for event in events), 0.0)
 
 
-def _kernel_times(events: Iterable[Event], key: Callable[[Event], Hashable]) -> Table[KernelTime]:
-    groups: dict[Hashable, list[Event]] = {}
-    for event in events:
-        if event.phase == "kernel":
-            groups.setdefault(key(event), []).append(event)
-    return Table(sorted(map(_kernel_time, groups.values()), key=lambda row: -row.duration_us), KernelTime)
+def _kernel_times(runs: Sequence[TimedRun], key: Callable[[Event], Hashable]) -> Table[KernelTime]:
+    groups: dict[Hashable, dict[int, list[Event]]] = {}
+    for number, run in enumerate(runs):
+        for event in run.events:
+            if event.phase == "kernel":
+                groups.setdefault(key(event), {}).setdefault(number, []).append(event)
+    rows = (_median_time(by_run.values()) for by_run in groups.values())
+    return Table(sorted(rows, key=lambda row: -row.duration_us), KernelTime)
+
+
+def _median_time(runs: Iterable[Sequence[Event]]) -> KernelTime:
+    ranked = sorted(runs, key=_total_us)
+    median = _kernel_time(ranked[(len(ranked) - 1) // 2])
+    return dataclasses.replace(median, fastest_us=_total_us(ranked[0]), slowest_us=_total_us(ranked[-1]))
 
 
 def _kernel_time(events: Sequence[Event]) -> KernelTime:

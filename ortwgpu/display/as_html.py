@@ -35,6 +35,7 @@ from ortwgpu.display.blocks import (
 )
 from ortwgpu.display.templating import macros
 from ortwgpu.display.wording import clip, counted, printable
+from ortwgpu.imports import finishing_imports
 
 BUDGET_BYTES = 90_000
 MOST_ROWS = 60
@@ -138,6 +139,7 @@ class _Writer:
         left_out = len(grid.rows) - len(rows)
         return table + self._omitted(counted(left_out, "more row")) if left_out else table
 
+    @finishing_imports()  # of a lexer
     def _code(self, code: Code) -> Markup:
         """Coloured if that fits, else plain, else cut short."""
         source = "\n".join(printable(line.expandtabs(4)) for line in code.source.splitlines())

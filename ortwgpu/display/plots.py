@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import Picture, Svg
+from ortwgpu.imports import finishing_imports
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +30,7 @@ _FOR_ANY_THEME: dict[Any, Any] = {
 def plot_picture(plot: Callable[[Axes], object], description: str, inches: tuple[float, float] = (8, 3)) -> Picture:
     """`plot` draws on the axes that it is given. Pyplot is not involved, so no stray figure appears."""
 
+    @finishing_imports()  # matplotlib imports more of itself as it draws
     def draw() -> Svg:
         import matplotlib
         from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from ortwgpu.display import palette
-from ortwgpu.display.wording import pieces, printable
+from ortwgpu.display.wording import printable
 
 
 def _finalize(value: Any) -> Any:
@@ -30,4 +30,4 @@ _ENVIRONMENT = jinja2.Environment(
 @functools.cache
 def macros(template: str) -> Any:
     """A template's macros, as functions that return markup."""
-    return _ENVIRONMENT.get_template(template).make_module({"palette": palette, "pieces": pieces})
+    return _ENVIRONMENT.get_template(template).make_module({"palette": palette})

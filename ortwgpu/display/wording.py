@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
@@ -21,11 +20,6 @@ def clip(text: str, most: int) -> str:
 def clip_start(text: str, most: int) -> str:
     """For names such as /encoder/layer.0/output/Add, whose end says the most."""
     return text if len(text) <= most else "…" + text[1 - most :]
-
-
-def pieces(name: str) -> list[str]:
-    """A name in pieces between which a line may break, so that a table of long names fits a narrow window."""
-    return re.findall(r".{1,14}$|.{1,14}/|.{1,14}[_.:]|.{1,22}", name, re.DOTALL)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -68,3 +68,10 @@ def test_json_is_a_chrome_trace_and_html_the_view(mixed, tmp_path):
 def test_runs_must_be_a_count(runs):
     with pytest.raises(ortwgpu.OrtError, match="runs must be a whole number"):
         on_cpu(examples.mlp()).profile(runs=runs)
+
+
+def test_each_node_has_its_median_and_spread_over_the_timed_runs():
+    profile = ortwgpu.InferenceSession(ortwgpu.examples.one_fallback(), providers=[CPU]).profile(runs=3, cold=False)
+    row = next(row for row in profile.nodes if row.nodes == ("determinant",))
+    times = [event.duration_us for run in profile.timed for event in run.events if event.node == "determinant"]
+    assert [row.fastest_us, row.duration_us, row.slowest_us] == sorted(times)

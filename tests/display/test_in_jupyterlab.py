@@ -32,9 +32,8 @@ def test_the_explorer_answers_a_toggle_plots_timings_and_leaves_a_picture(lab):
     expect(widget).to_contain_text("copies 2 → 0")
     expect(widget.locator("svg .download, svg .upload")).to_have_count(0)
 
-    widget.get_by_role("tab", name="Timings").click()
-    widget.get_by_role("button", name="Time the kernels").click()
-    assert is_drawn(widget.locator("img").first)
+    widget.get_by_role("button", name="Time it").click()
+    expect(widget).to_contain_text("Slowest nodes")
 
     lab.stop_and_save()
     lab.open("explore.ipynb")

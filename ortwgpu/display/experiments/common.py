@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import Badge, Span
 from ortwgpu.display.wording import clip_start, printable
+from ortwgpu.imports import finishing_imports
 from ortwgpu.records import Adapter
 
 if TYPE_CHECKING:
@@ -27,6 +28,12 @@ def duration_text(microseconds: float) -> str:
     return f"{microseconds:.0f} µs" if abs(microseconds) >= 10 else f"{microseconds:.2g} µs"
 
 
+def spread_text(fastest_us: float | None, slowest_us: float | None) -> str:
+    if fastest_us is None or slowest_us is None or fastest_us == slowest_us:
+        return ""
+    return f"{duration_text(fastest_us)} to {duration_text(slowest_us)}"
+
+
 def share_text(share: float) -> str:
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
@@ -43,6 +50,7 @@ def adapter_spans(adapter: Adapter | None) -> list[Span]:
     return [adapter.name, " ", Badge("software", palette.BAD)] if adapter.is_software else [adapter.name]
 
 
+@finishing_imports()  # the first figure also imports a backend
 def axes_or_new(ax: Axes | None, inches: tuple[float, float]) -> Axes:
     if ax is not None:
         return ax

@@ -23,7 +23,7 @@ from ortwgpu.display.blocks import (
     names,
     provider_badge,
 )
-from ortwgpu.display.experiments.common import adapter_spans, duration_text, share_text
+from ortwgpu.display.experiments.common import adapter_spans, duration_text, share_text, spread_text
 from ortwgpu.display.experiments.profile_plots import PHASE_COLOURS, kernel_plot_height, rate_text, timeline
 from ortwgpu.display.plots import plot_picture
 from ortwgpu.display.views import table_view, view
@@ -117,7 +117,8 @@ def _timeline_picture(run: TimedRun) -> Picture:
 @table_view(KernelTime)
 def _kernel_table(rows: Sequence[KernelTime]) -> list[Block]:
     total_us = sum(row.duration_us for row in rows) or 1.0
-    numeric = ["Time", "Share", "GFLOP/s", "GB/s"]
+    has_spread = any(row.fastest_us != row.slowest_us for row in rows)
+    numeric = ["Time", *["Spread"] * has_spread, "Share", "GFLOP/s", "GB/s"]
     cells: list[list[Inline]] = [
         [
             names(row.nodes, 1),
@@ -125,6 +126,7 @@ def _kernel_table(rows: Sequence[KernelTime]) -> list[Block]:
             Name(row.kernel),
             provider_badge(row.provider),
             duration_text(row.duration_us),
+            *[Muted(spread_text(row.fastest_us, row.slowest_us))] * has_spread,
             share_text(row.duration_us / total_us),
             rate_text(row.gflop_per_s),
             rate_text(row.gb_per_s),

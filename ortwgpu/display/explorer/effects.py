@@ -10,7 +10,7 @@ from ortwgpu.records import CaptureStatus
 from ortwgpu.session import InferenceSession
 
 
-def effects(before: InferenceSession, after: InferenceSession) -> list[str]:
+def effects(before: InferenceSession, after: InferenceSession) -> str:
     old_places, new_places = _places(before), _places(after)
     moves = Counter(provider for node, provider in new_places.items() if old_places.get(node, provider) != provider)
     phrases = [f"{counted(count, 'node')} moved to {provider_label(provider)}" for provider, count in moves.items()]
@@ -20,7 +20,8 @@ def effects(before: InferenceSession, after: InferenceSession) -> list[str]:
 
     had, has = _fusions(before), _fusions(after)
     changes = {"lost": had - has, "gained": has - had}
-    return phrases + [f"{counted(len(fusions), 'fusion')} {verb}" for verb, fusions in changes.items() if fusions]
+    phrases += [f"{counted(len(fusions), 'fusion')} {verb}" for verb, fusions in changes.items() if fusions]
+    return ", ".join(phrases) or "the same nodes run in the same places"
 
 
 def _places(session: InferenceSession) -> dict[str, str]:
@@ -40,6 +41,8 @@ def _figures(session: InferenceSession) -> dict[str, object]:
         "transposes": sum(row.op_type == "Transpose" for row in session.assignments),
         "capture": _capture_state(session.capture),
     }
+    if session.capture.enabled and session.capture.latest:
+        figures["tapes in a run"] = len(session.capture.latest)
     if choices := session.kernel_choices:
         figures["dispatches"] = len(choices)
         if split_k := split_k_line(choices):
@@ -50,4 +53,4 @@ def _figures(session: InferenceSession) -> dict[str, object]:
 def _capture_state(capture: CaptureStatus) -> str:
     if capture.provider is None or not capture.enabled:
         return "off"
-    return "blocked" if capture.blockers else "on"
+    return "blocked" if capture.blockers and not capture.splits else "on"

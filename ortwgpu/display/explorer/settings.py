@@ -59,7 +59,8 @@ class Variants:
     def __init__(self, session: InferenceSession) -> None:
         self.session = session
         self.custom = {each.name: each for each in session.providers if each.name not in (WEBGPU, CPU)}
-        self._op_types = {node.name: node.op_type for node in session.stages["loaded"].nodes}
+        self.provider_names = list(dict.fromkeys([*session.get_providers(), *get_available_providers()]))
+        self.op_types = {node.name: node.op_type for node in session.stages["loaded"].nodes}
         self._webgpu_defaults = WebGpuExecutionProvider().get_options()
         self._webgpu_options = self._webgpu_defaults | session.get_provider_options().get(WEBGPU, {})
 
@@ -82,13 +83,12 @@ class Variants:
 
     def offer(self) -> dict[str, Any]:
         """What the page makes its controls from."""
-        names = dict.fromkeys([*self.session.get_providers(), *get_available_providers()])
         # Forcing an operator that only ever makes constants would do nothing.
-        computing = {op for node, op in self._op_types.items() if op != "Constant" and self.session.why(node).runs_as}
+        computing = {op for node, op in self.op_types.items() if op != "Constant" and self.session.why(node).runs_as}
         return {
             "providers": [
                 {"name": name, "label": printable(provider_label(name)), "colour": palette.provider_colour(name)}
-                for name in names
+                for name in self.provider_names
             ],
             "webgpu": WEBGPU,
             "controls": [vars(control) for control in CONTROLS],
@@ -120,7 +120,7 @@ class Variants:
 
     def webgpu_options(self, settings: Settings) -> Mapping[str, str]:
         """Only those that differ from the defaults."""
-        by_type = [name for name, op_type in self._op_types.items() if op_type in settings.forced_op_types]
+        by_type = [name for name, op_type in self.op_types.items() if op_type in settings.forced_op_types]
         options = self._webgpu_options | {
             "forceCpuNodeNames": "\n".join(dict.fromkeys([*settings.forced_nodes, *by_type]))
         }

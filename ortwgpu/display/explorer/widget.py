@@ -6,6 +6,7 @@ Figures carry the settings that they were made with, so the page can always tell
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -18,7 +19,8 @@ import traitlets
 
 from ortwgpu.analysis.profile import Profile
 from ortwgpu.display.as_html import as_html
-from ortwgpu.display.blocks import Code, Columns, Title
+from ortwgpu.display.blocks import Block, Code, Columns, Title
+from ortwgpu.display.explorer import scripted
 from ortwgpu.display.explorer.code import Origin, python_for
 from ortwgpu.display.explorer.effects import effects
 from ortwgpu.display.explorer.page import save_explorer, script, style_sheet
@@ -65,9 +67,9 @@ class Explorer(LiveView):
         self.feeds = feeds
         self.runs_itself = _is_small(session)
         self._origin = origin
-        self._variants = Variants(session)
-        self._shown = _Shown(self._variants.first_settings(), session, json.dumps(scene(session)))
-        self.page = Page(offer=self._variants.offer())
+        self.recipe = Variants(session)
+        self._shown = _Shown(self.recipe.first_settings(), session, json.dumps(scene(session)))
+        self.page = Page(offer=self.recipe.offer())
         self.page.observe(self._answer, "request")
         super().__init__([self.page])
         self._request(self._shown.settings)
@@ -86,9 +88,28 @@ class Explorer(LiveView):
         return Settings(**self.page.request["settings"])
 
     @property
-    def python(self) -> str:
+    def code(self) -> str:
         """Code that makes `.session`."""
-        return python_for(self._origin, self._variants, self._shown.settings)
+        return python_for(self._origin, self.recipe, self._shown.settings)
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        """After `time`, that of `.session` and then that of `.previous`."""
+        return self._shown.profiles
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in scripted.NAMES:
+            raise AttributeError(f"'Explorer' object has no attribute {name!r}")
+        return getattr(self._scripted, name)
+
+    @functools.cached_property
+    def _scripted(self) -> scripted.ScriptedWidgets:
+        return scripted.ScriptedWidgets(self)
+
+    def first_view(self) -> list[Block]:
+        summary = self.session.summary
+        picture = overview(summary.stages[-1], opener=".session.graph")
+        return [Title(summary.model_name), Columns(headlines(summary, self.session.kernel_choices), picture)]
 
     def change(self, **settings: Any) -> None:
         """Set controls, as in `change(forced_nodes=["softmax"], split_k="off")`."""
@@ -101,7 +122,7 @@ class Explorer(LiveView):
         self._request(dataclasses.replace(self.settings, **settings))
 
     def reset(self) -> None:
-        self._request(self._variants.first_settings())
+        self._request(self.recipe.first_settings())
 
     def run(self) -> None:
         self._request(self.settings, "run")
@@ -141,7 +162,7 @@ class Explorer(LiveView):
 
     def _apply(self, settings: Settings) -> None:
         if settings != self._shown.settings:
-            session = self._variants.make_session(settings)
+            session = self.recipe.make_session(settings)
             self._shown = _Shown(settings, session, json.dumps(scene(session)), previous=self.session)
 
     def _time(self) -> None:
@@ -154,19 +175,18 @@ class Explorer(LiveView):
         return self.session.example_feeds() if self.feeds is None else self.feeds
 
     def _present(self, number: int, problem: dict[str, str] | None) -> None:
-        shown, summary = self._shown, self.session.summary
+        shown = self._shown
         latest = json.dumps(figures(shown.session, *shown.profiles))
         answer = {
             "number": number,
             "settings": dataclasses.asdict(shown.settings),
             "problem": problem,
             "effects": None if shown.previous is None else effects(shown.previous, shown.session),
-            "python": as_html([Code(self.python, "python")]),
+            "python": as_html([Code(self.code, "python")]),
         }
         with self.page.hold_sync():
             self.page.scene, self.page.figures, self.page.answer = shown.scene, latest, answer
-        picture = overview(summary.stages[-1], opener=".session.graph")
-        self.set_still([Title(summary.model_name), Columns(headlines(summary, self.session.kernel_choices), picture)])
+        self.set_still(self.first_view())
 
 
 def _is_small(session: InferenceSession) -> bool:

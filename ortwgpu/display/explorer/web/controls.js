@@ -111,7 +111,7 @@ export class Controls {
       const back = link.isStale && button("Go back to them", () => link.send(settings));
       say("problem", make("b", {}, problem.heading), " ", problem.text, make("div", {}, stale, back, " ", again));
     } else if (effects) {
-      say("done", make("b", {}, "Last change: "), effects.join(", ") || "the same nodes run in the same places");
+      say("done", make("b", {}, "Last change: "), effects);
     } else {
       say("new", muted("Click a node and move it, or switch a provider off. This line will say what that did."));
     }

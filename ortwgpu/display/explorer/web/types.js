@@ -74,7 +74,7 @@
  * @property {number} number That of the request.
  * @property {Settings} settings Those that the scene and the figures belong to.
  * @property {{heading: string, text: string} | null} problem
- * @property {string[] | null} effects
+ * @property {string | null} effects
  * @property {string} python
  *
  * @typedef {object} Model The part of anywidget's model that is used.
