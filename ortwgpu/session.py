@@ -236,11 +236,15 @@ class InferenceSession(Displayable):
         return copy.deepcopy(self._options)
 
     @finishing_imports()
-    def example_feeds(self, seed: int = 0) -> dict[str, Any]:
-        """Seeded inputs that fit the model's signature."""
+    def example_feeds(self, seed: int = 0, *, tokens: int | None = None, past: int | None = None) -> dict[str, Any]:
+        """Seeded inputs that fit the model's signature.
+
+        A decoder gets a step of generation: one token after a cache of `past` (16), or with `past=0` a prompt of
+        `tokens` (16).
+        """
         from ortwgpu.feeds import seeded_feeds
 
-        return seeded_feeds(self.get_inputs(), seed)
+        return seeded_feeds(self.get_inputs(), seed, tokens=tokens, past=past, graph=self.stages["simplified"])
 
     @property
     def model_path(self) -> Path | None:

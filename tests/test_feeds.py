@@ -3,6 +3,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
+import ortwgpu
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.feeds import seeded_feeds
 
@@ -63,3 +64,46 @@ def test_the_seed_decides_the_values():
 def test_what_cannot_be_guessed_is_named(declared_type, shape, cause):
     with pytest.raises(InvalidArgument, match=f"'x'.*{cause}.*feeds="):
         seeded_feeds([Input("x", declared_type, shape)])
+
+
+MERGED = [
+    Input("input_ids", "tensor(int64)", ["batch_size", "sequence_length"]),
+    Input("attention_mask", "tensor(int64)", ["batch_size", "past_sequence_length + 1"]),
+    Input("position_ids", "tensor(int64)", [None, None]),
+    Input("past_key_values.0.decoder.key", "tensor(float)", ["batch_size", 2, "past_sequence_length", 8]),
+    Input("past_key_values.0.encoder.key", "tensor(float)", ["batch_size", 2, "encoder_sequence_length", 8]),
+    Input("use_cache_branch", "tensor(bool)", [1]),
+]
+
+
+@pytest.mark.parametrize(
+    ("step", "tokens", "past"), [({}, 1, 16), ({"past": 0}, 16, 0), ({"past": 100}, 1, 100), ({"tokens": 3}, 3, 16)]
+)
+def test_a_decoder_gets_one_step_of_generation(step, tokens, past):
+    ids, mask, positions, cache, of_encoder, use_cache = seeded_feeds(MERGED, **step).values()
+    assert (ids.shape, mask.shape) == ((1, tokens), (1, past + tokens))
+    assert (cache.shape, of_encoder.shape) == ((1, 2, past, 8), (1, 2, 16, 8))
+    assert positions.tolist() == [list(range(past, past + tokens))]
+    assert use_cache.tolist() == [past > 0]
+
+
+def test_a_head_size_that_the_signature_leaves_open_is_read_from_the_graph():
+    model = ortwgpu.examples.decoder(layers=1).model
+    for cache in model.graph.input[2:]:
+        cache.type.tensor_type.shape.dim[3].dim_param = "height"
+    session = ortwgpu.InferenceSession(model, providers=["CPUExecutionProvider"])
+    assert session.run(None, session.example_feeds(past=5))[1].shape == (1, 2, 6, 16)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "step", "message"),
+    [
+        (MERGED[:3], {"past": 4}, "for a decoder.*takes input_ids"),
+        (MERGED, {"tokens": 0}, "tokens must be"),
+        (MERGED, {"past": "4"}, "past must be"),
+        ([Input("input_ids", "tensor(int64)", ["batch", 1]), MERGED[3]], {"tokens": 4}, "only tokens=1"),
+    ],
+)
+def test_a_step_that_the_model_cannot_take_is_refused(inputs, step, message):
+    with pytest.raises(InvalidArgument, match=message):
+        seeded_feeds(inputs, **step)

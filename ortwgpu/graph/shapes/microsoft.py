@@ -83,11 +83,21 @@ def _embedding(node: ir.Node, ids: ir.Value, _segments: ir.Value, words: ir.Valu
     return [embedded, (_INT32, dims and dims[:1]), embedded]
 
 
-@_rule("Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention")
+@_rule("Attention", "QAttention", "MultiHeadAttention")
 def _attention(node: ir.Node, x: ir.Value, _weights: ir.Value, bias: ir.Value, *_: Any) -> list[Answer]:
     dims, dtype = dims_of(x), _type(bias if node.op_type == "QAttention" else x)
     cache = None if node.op_type in ("Attention", "QAttention") else [None] * 4
     return [(dtype, dims and [*dims[:2], None]), *[(dtype, cache)] * 3]
+
+
+@_rule("GroupQueryAttention")
+def _group_query(node: ir.Node, query: ir.Value, key: ir.Value | None, *_: Any) -> list[Answer]:
+    dims, dtype = dims_of(query), _type(query)
+    heads, key_heads = node.attributes.get_int("num_heads", 0), node.attributes.get_int("kv_num_heads", 0)
+    all_heads = heads + (2 * key_heads if key is None else 0)
+    size = dims[-1] // all_heads if dims and isinstance(dims[-1], int) and all_heads > 0 else None
+    cache = dtype, [None, None, None, size]
+    return [(dtype, dims and [*dims[:2], size and heads * size]), cache, cache, (dtype, [None] * 4)]
 
 
 @_rule("MatMulNBits", "MatMulBnb4")
