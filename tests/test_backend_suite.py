@@ -11,6 +11,7 @@ from onnx.backend.test.runner import Runner
 
 import ortwgpu
 from ortwgpu.backend import Backend
+from tests.fakes import options
 
 PROVIDERS = {
     "cpu": ["CPUExecutionProvider"],
@@ -31,6 +32,18 @@ REFUSED = {
     "decoding images needs a library that we do not depend on": "image_decoder",
     "Scan had a batch axis in opset 8, which ONNX's version converter cannot upgrade": "^test_scan_sum$",
 }
+
+# Cases that may use the CPU on the WebGPU leg, besides those with a type that WGSL lacks. The rest have no fallback.
+MAY_FALL_BACK = {
+    "training": "adagrad|adam|momentum|training",
+    "classic machine learning": "ai_onnx_ml|tfidfvectorizer",
+    "the size of the result depends on the values": "nonmaxsuppression|nonzero|unique",
+    "the host runs the loop": "loop|scan",
+    "a sum of integers may overflow": "scatter.*mean_integer",
+    "there is no kernel yet": "deform_conv|dequantizepacked|_det_|linear_attention|maxunpool|melweight|roialign",
+    "it passes through an optional": "optional",
+}
+WGSL_TYPES = {"BOOL", "FLOAT", "FLOAT16", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))}
 
 
 def is_among(case, patterns):
@@ -54,10 +67,18 @@ def plain(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
+def must_run_on_webgpu(case):
+    types = {value.type.tensor_type.elem_type for value in [*case.model.graph.input, *case.model.graph.output]}
+    return set(map(onnx.TensorProto.DataType.Name, types)) <= WGSL_TYPES and not is_among(case, MAY_FALL_BACK)
+
+
 @each_provider_list
 @each_case(refused=False)
 def test_node_case(case, providers):
-    prepared = Backend.prepare(case.model, providers=providers)
+    if providers == PROVIDERS["webgpu"] and must_run_on_webgpu(case):
+        prepared = Backend.prepare(case.model, sess_options=options(cpu_fallback=False), providers=providers[:1])
+    else:
+        prepared = Backend.prepare(case.model, providers=providers)
     for inputs, expected in case.data_sets:
         got = prepared.run([plain(value) for value in inputs])
         Runner.assert_similar_outputs([plain(value) for value in expected], got, case.rtol, max(case.atol, 1e-5))
