@@ -50,7 +50,9 @@ class Copy:
     nbytes: int | None = None
     """None when it depends on the inputs' shapes."""
     every_run: bool = True
-    """False when the value depends on shapes alone and runs are captured, so that it is copied once per shape."""
+    """False in a branch, and when the value depends on shapes alone, so that it is copied once per shape."""
+    in_branch: bool = False
+    """It is inside an If, and is made only when its branch is taken."""
 
 
 @dataclass(frozen=True)

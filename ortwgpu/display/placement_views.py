@@ -62,7 +62,11 @@ def copy_table(copies: Sequence[Copy]) -> list[Block]:
 
 
 def _kind(copy: Copy) -> tuple[object, ...]:
-    return copy.op_type, copy.provider, copy.dtype, copy.shape, copy.every_run, pattern(copy.reason)
+    return copy.op_type, copy.provider, copy.dtype, copy.shape, _when(copy), pattern(copy.reason)
+
+
+def _when(copy: Copy) -> str:
+    return "every run" if copy.every_run else "when its branch is taken" if copy.in_branch else "frozen: once a shape"
 
 
 def _unnumbered(nodes: Iterable[str]) -> tuple[str, ...]:
@@ -77,7 +81,7 @@ def _copy_cells(group: Sequence[Copy]) -> list[Inline]:
         [
             Badge(copy_direction(copy.op_type, copy.provider), palette.COPY),
             LineBreak(", "),
-            Muted("every run" if copy.every_run else "frozen: once a shape"),
+            Muted(_when(copy)),
         ],
         [*names([each.value for each in group], most=1), LineBreak(", "), Muted(_size(copy))],
         [Muted("from "), producer, LineBreak(), Muted("to "), *names(copy.consumers)] if copy.consumers else "",
@@ -116,9 +120,16 @@ def copy_summary(copies: Sequence[Copy]) -> Inline:
     if not copies:
         return "none"
     every_run = [copy for copy in copies if copy.every_run]
-    when = f"on every run{traffic(every_run)}" if every_run else "frozen: made once for each input shape"
-    if 0 < len(every_run) < len(copies):
-        when = f"({len(copies) - len(every_run)} frozen; {len(every_run)} {when})"
+    in_branches = sum(copy.in_branch for copy in copies)
+    counts = {
+        "frozen": len(copies) - len(every_run) - in_branches,
+        f"on every run{traffic(every_run)}": len(every_run),
+        "in the branches of an If, made only when theirs is taken": in_branches,
+    }
+    kinds = [kind for kind, count in counts.items() if count]
+    when = kinds[0] if len(kinds) == 1 else f"({'; '.join(f'{counts[kind]} {kind}' for kind in kinds)})"
+    if when == "frozen":
+        when += ": made once for each input shape"
     return [Badge(copy_count(len(copies)), palette.COPY), " ", when]
 
 
@@ -136,7 +147,7 @@ def fallback_costs(assignments: Sequence[Assignment], copies: Sequence[Copy]) ->
     blocks += _shared_copies([copy for caused in listed for copy in caused])
     shape_nodes = [row for row in assignments if row.cause == "shape arithmetic"]
     explained = {copy.node for copy in _caused_by(fallbacks, copies)}
-    unexplained = [copy for copy in copies if copy.every_run and copy.node not in explained]
+    unexplained = [copy for copy in copies if (copy.every_run or copy.in_branch) and copy.node not in explained]
     if for_shapes := _caused_by(shape_nodes, unexplained):
         blocks.append(Paragraph(Muted(f"Shape arithmetic, which is kept on the CPU: {copy_count(len(for_shapes))}.")))
     return blocks

@@ -69,10 +69,12 @@ def assignments(graph: ir.Graph) -> Table[Assignment]:
 
 
 def copies(graph: ir.Graph, is_captured: bool) -> Table[Copy]:
-    return Table((_copy_row(node, is_captured) for node in graph.all_nodes() if is_copy(node)), Copy)
+    branches = (branch for node in graph.all_nodes() if node.op_type == "If" for branch in subgraphs(node))
+    in_branches = {node for branch in branches for node in branch.all_nodes()}
+    return Table((_copy_row(n, is_captured, n in in_branches) for n in graph.all_nodes() if is_copy(n)), Copy)
 
 
-def _copy_row(node: ir.Node, is_captured: bool) -> Copy:
+def _copy_row(node: ir.Node, is_captured: bool, in_branch: bool) -> Copy:
     source, target = present(node.inputs)[0], node.outputs[0]
     producer = source.producer()
     if producer is not None and is_copy(producer):
@@ -90,5 +92,6 @@ def _copy_row(node: ir.Node, is_captured: bool) -> Copy:
         dtype=dtype_name(source),
         shape=dims_of(source),
         nbytes=nbytes_of(source),
-        every_run=not is_captured or label_of(source) == Label.DYNAMIC,
+        every_run=not in_branch and (not is_captured or label_of(source) == Label.DYNAMIC),
+        in_branch=in_branch,
     )

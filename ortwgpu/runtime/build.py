@@ -103,7 +103,7 @@ class Build:
 
     def copies(self) -> Table[Copy]:
         frozen, rows = self.executor.frozen_copies(), snapshot.copies(self.prepared.model.graph, False)
-        return Table((dataclasses.replace(row, every_run=row.node not in frozen) for row in rows), Copy)
+        return Table((dataclasses.replace(row, every_run=False) if row.node in frozen else row for row in rows), Copy)
 
     def memory(self) -> Memory:
         measured = next((memory for provider in self.providers if (memory := provider.report().memory)), None)

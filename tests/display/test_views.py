@@ -222,3 +222,16 @@ def test_an_onnx_runtime_log_shows_its_fallbacks_and_with_the_saved_model_a_pict
     log = ortwgpu.read_ort_log(logs / "one_fallback.log", model)
     assert ("1 Det node, 2 copies" if has_graph else "1 Det node:") in repr(log)
     assert len(pictures(log._repr_html_())) == has_graph
+
+
+def test_copies_in_the_branches_of_an_if_are_not_counted_as_on_every_run():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (bool c, float[4] x) => (float[4] y) { y = If(c) <
+            then_branch = t () => (float[4] a) { p = Relu(x) [left] q = Neg(p) a = Relu(q) },
+            else_branch = e () => (float[4] b) { r = Tanh(x) [right] s = Neg(r) b = Relu(s) }> }""")
+    forced = ("WebGpuExecutionProvider", {"forceCpuNodeNames": "left\nright"})
+    session = ortwgpu.InferenceSession(model, providers=[forced])
+    inside = [copy for copy in session.copies if {"left", "right"} & {*copy.caused_by}]
+    assert [(copy.every_run, copy.in_branch) for copy in inside] == [(False, True)] * 4
+    assert "in the branches of an If" in repr(session)
+    assert "when its branch is taken" in session.copies._repr_html_()
