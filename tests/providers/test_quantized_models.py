@@ -92,10 +92,10 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def assert_agrees(model, make_feeds, operators, tolerance, stays_on_webgpu=True):
+def assert_agrees(model, make_feeds, operators, tolerance):
     """`tolerance` is a share of each output's range: one tie that is rounded the other way moves it by a step."""
     assert set(operators.split()) <= {node.op_type for node in model.graph.node}
-    webgpu = webgpu_session(model) if stays_on_webgpu else ortwgpu.InferenceSession(model)
+    webgpu = webgpu_session(model)
     cpu = ortwgpu.InferenceSession(model, providers=["CPUExecutionProvider"])
     for feeds in map(make_feeds, range(3)):
         wanted = ort_results(model, feeds)
@@ -138,7 +138,7 @@ def test_quantize_and_dequantize_pairs(tmp_path, activations, weights, domain):
     )
     assert {node.domain for node in model.graph.node if node.op_type == "DequantizeLinear"} == {domain}
     tolerance = 0.1 if activations == QuantType.QUInt4 else 0.02
-    assert_agrees(model, image_feeds, "QuantizeLinear", tolerance, stays_on_webgpu="4" not in weights.name)
+    assert_agrees(model, image_feeds, "QuantizeLinear", tolerance)
 
 
 def dynamically_quantized(folder, model, **settings):
@@ -177,7 +177,7 @@ def test_weights_in_blocks(settings, operator):
     config = DefaultWeightOnlyQuantConfig(block_size=16, **settings)
     quantizer = MatMulNBitsQuantizer(embedding_and_product(), bits=config.bits, algo_config=config)
     quantizer.process()
-    assert_agrees(quantizer.model.model, text_feeds, operator, 1e-5, stays_on_webgpu=operator == "MatMulNBits")
+    assert_agrees(quantizer.model.model, text_feeds, operator, 1e-5)
 
 
 @pytest.mark.parametrize("kind", [MatMulBnb4Quantizer.FP4, MatMulBnb4Quantizer.NF4])

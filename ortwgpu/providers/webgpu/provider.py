@@ -21,7 +21,7 @@ from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu.fusion import Fuser
 from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
-from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, DEVICE_TYPES
+from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, DEVICE_TYPES, FOUR_BITS
 from ortwgpu.providers.webgpu.ops import BUILT_IN
 from ortwgpu.providers.webgpu.options import WebGpuOptions
 from ortwgpu.providers.webgpu.tape.calls import KernelCall
@@ -81,8 +81,9 @@ class WebGpuExecutionProvider(ExecutionProvider):
 
     def _beyond_the_device(self, node: ir.Node, kernel: Kernel) -> Refusal | None:
         adapter, extra_segments, values = self.target.adapter, 0, list(device_tensors(kernel, node))
+        storable = ALL_TYPES | FOUR_BITS.intersection(kernel.types or ())
         for value in values:
-            if not isinstance(value.type, ir.TensorType) or value.type.dtype not in ALL_TYPES:
+            if not isinstance(value.type, ir.TensorType) or value.type.dtype not in storable:
                 return Refusal(
                     "type", f"{value.name!r} is not a tensor of a type that WGSL has", "Use float32 or int32."
                 )

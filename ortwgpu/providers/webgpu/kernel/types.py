@@ -30,6 +30,10 @@ DEVICE_TYPES = {
         DeviceType("uint64", "u64", "u64", 8, "shader-int64"),
     ]
 }
+FOUR_BITS = frozenset({ir.DataType.INT4, ir.DataType.UINT4})
+"""Only kernels that name these take them. As in numpy, one from the host fills the low half of a byte."""
+DEVICE_TYPES[ir.DataType.INT4.numpy()] = DeviceType("int4", "i32", "i32", 4)
+DEVICE_TYPES[ir.DataType.UINT4.numpy()] = DeviceType("uint4", "u32", "u32", 4)
 FLOAT32, INT32, UINT32, INT64, BOOL = map(np.dtype, ("float32", "int32", "uint32", "int64", "bool"))
 
 
@@ -46,7 +50,7 @@ def computed_type(dtype: np.dtype) -> str:
 
 def accumulator_dtype(dtype: np.dtype) -> np.dtype:
     """The type of partial results between dispatches."""
-    return np.dtype(f"{dtype.kind.replace('b', 'u')}{max(dtype.itemsize, 4)}")
+    return np.dtype(f"{computed_type(dtype)[0]}{max(dtype.itemsize, 4)}")
 
 
 def wrapped(expression: str, dtype: np.dtype) -> str:

@@ -31,7 +31,16 @@ def test_four_bit_types_on_any_axes(dtype, gather_axis, quantize_axis):
     shape[quantize_axis] = -(-shape[quantize_axis] // 16)
     node = "GatherBlockQuantized", table, INDICES, normal(*shape), whole(0, 16, *shape).astype(dtype)
     axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    check_op(*node, fixed=(0, 2, 3), **axes, **TABLE)
     assert_matches_onnxruntime(*node, constants=(0, 2, 3), **axes, **TABLE)
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
+def test_four_bit_tensors_go_to_the_device_and_come_back(dtype, low):
+    x, scale, zero_point = np.arange(-20, 21, dtype=np.float32), np.float32(1), np.array(low + 3, dtype)
+    steps = (x + low + 3).clip(low, low + 15)
+    check_op("QuantizeLinear", x, scale, zero_point, fixed=(1, 2), want=steps.astype(dtype))
+    check_op("DequantizeLinear", steps.astype(dtype), scale, zero_point, want=steps - low - 3)
 
 
 def test_an_index_out_of_range_and_scales_that_do_not_fit_are_errors():

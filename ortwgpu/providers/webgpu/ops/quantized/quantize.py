@@ -12,12 +12,12 @@ from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor, normalize_axis
-from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, computed_type, literal
+from ortwgpu.providers.webgpu.kernel.types import ALL_TYPES, FOUR_BITS, computed_type, literal
 from ortwgpu.providers.webgpu.ops.elementwise.casts import rounded
 from ortwgpu.providers.webgpu.ops.reductions.reduce import reduce
 
 UINT8 = np.dtype("uint8")
-WITH_FOUR_BITS = ALL_TYPES | {ir.DataType.INT4, ir.DataType.UINT4}
+WITH_FOUR_BITS = ALL_TYPES | FOUR_BITS
 
 
 def whole(text: str, dtype: np.dtype) -> str:
