@@ -10,6 +10,7 @@ from typing import Any
 
 from ortwgpu.errors import InvalidArgument, did_you_mean
 from ortwgpu.options import parse_flag
+from ortwgpu.providers.webgpu.kernel.types import TYPE_FEATURES
 from ortwgpu.records import Adapter
 
 BROWSER_LIMITS = {
@@ -142,13 +143,13 @@ class WebGpuOptions:
         }
 
     def restrict(self, adapter: Adapter) -> Adapter:
-        """The adapter with the limits that a session with these options keeps to."""
+        """The adapter with the limits and features that a session with these options keeps to."""
         caps = dict(BROWSER_LIMITS) if self.limits == "browser" else {}
         asked = {
             "maxStorageBufferBindingSize": self.max_binding_size,
             "maxStorageBuffersPerShaderStage": self.max_storage_buffers,
         }
         caps |= {name: min(value, caps.get(name, value)) for name, value in asked.items() if value}
-        return dataclasses.replace(
-            adapter, limits={name: min(value, caps.get(name, value)) for name, value in adapter.limits.items()}
-        )
+        limits = {name: min(value, caps.get(name, value)) for name, value in adapter.limits.items()}
+        features = adapter.features - set(TYPE_FEATURES) if self.limits == "browser" else adapter.features
+        return dataclasses.replace(adapter, limits=limits, features=features)

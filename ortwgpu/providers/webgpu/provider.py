@@ -89,9 +89,6 @@ class WebGpuExecutionProvider(ExecutionProvider):
                 )
             dtype = value.type.dtype.numpy()
             device_type = DEVICE_TYPES[dtype]
-            if device_type.feature and device_type.feature not in adapter.features:
-                why = f"{value.name!r} is {dtype}, and the adapter lacks the feature {device_type.feature}"
-                return Refusal("type", why, "Use a 32-bit type, or another adapter.")
             nbytes = (size_of(value) or 0) * (dtype.itemsize if is_constant(value) else device_type.stored_bytes)
             if nbytes > adapter.limits["maxBufferSize"]:
                 why = f"{value.name!r} takes {nbytes:,} bytes, and maxBufferSize is {adapter.limits['maxBufferSize']:,}"

@@ -22,15 +22,42 @@ $$ endfor
 $$- endif
 $$- endmacro
 
+{#- Without `shader-f16`, float16 is bound as words. A vec4 is two whole words, but a single element shares its word
+    with one that another thread may be writing, so atomics clear and set its own bits only. -#}
+$$ macro halves(t, x)
+$$ if t.access in ("read", "update")
+fn load_words_{{ x }}(at: u32) -> {{ "vec2u" if t.mode == "vector" else "u32" }} {
+{{ in_segment(t, "return atomicLoad(&", ");") if t.shares_words else in_segment(t, "return ", ";") }}
+}
+fn load_{{ x }}(at: u32) -> {{ "vec4f" if t.mode == "vector" else "f32" }} {
+    return {{ ("halves_of_words(load_words_%s(at))" if t.mode == "vector" else "half_of_word(load_words_%s(at / 2u), at)") % x }};
+}
+$$ endif
+$$ if t.shares_words
+fn store_{{ x }}(element: u32, value: f32) {
+    let at = element / 2u;
+    let shift = 16u * (element & 1u);
+    let bits = half_bits(value) << shift;
+{{ in_segment(t, "atomicAnd(&", ", bits | ~(0xffffu << shift));") }}
+{{ in_segment(t, "atomicOr(&", ", bits);") }}
+}
+$$ elif t.access != "read"
+fn store_{{ x }}(at: u32, value: vec4f) {
+{{ in_segment(t, "", " = words_of_halves(value);") }}
+}
+$$ endif
+$$- endmacro
+
 $$ for t in tensors
 $$ set x = t.name
 $$ set bound = t.mode not in ("uniform", "empty")
 $$ set word = "u32" if t.access == "atomic" else t.computed if t.is_packed else "vec4<%s>" % t.stored if t.mode == "vector" else t.stored
+$$ set element = "atomic<u32>" if t.access == "atomic" or t.shares_words else ("vec2u" if t.mode == "vector" else "u32") if t.in_halves else word
 alias {{ x }}_scalar = {{ t.computed }};
 alias {{ x }}_value = {{ t.computed if t.width == 1 else "vec4<%s>" % t.computed }};
 $$ if bound
 $$ for segment in range(t.segments)
-@group(0) @binding({{ slots.next }}) var<storage, {{ "read" if t.access == "read" else "read_write" }}> {{ x }}_storage{{ segment }}: array<{{ "atomic<u32>" if t.access == "atomic" else word }}>;
+@group(0) @binding({{ slots.next }}) var<storage, {{ "read" if t.access == "read" else "read_write" }}> {{ x }}_storage{{ segment }}: array<{{ element }}>;
 $$ set slots.next = slots.next + 1
 $$ endfor
 fn locate_{{ x }}(i: u32) -> u32 {
@@ -47,9 +74,12 @@ $$ endfor
     return at + rest * u.{{ x }}_stride0;
 $$ endif
 }
+$$ if t.in_halves
+{{ halves(t, x) }}
+$$ endif
 $$ endif
 $$ if t.access in ("read", "update")
-$$ if bound
+$$ if bound and not t.in_halves
 fn load_{{ x }}(at: u32) -> {{ word }} {
 {{ in_segment(t, "return ", ";") }}
 }
@@ -78,7 +108,7 @@ $$ endif
 }
 $$ endif
 $$ if t.access in ("write", "update")
-$$ if bound
+$$ if bound and not t.in_halves
 fn store_{{ x }}(at: u32, word: {{ word }}) {
 {{ in_segment(t, "", " = word;") }}
 }

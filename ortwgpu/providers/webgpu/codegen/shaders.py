@@ -13,12 +13,18 @@ import jinja2
 import numpy as np
 
 from ortwgpu.errors import InvalidArgument
+from ortwgpu.providers.webgpu.codegen.int64 import in_two_words
 from ortwgpu.providers.webgpu.kernel.dispatch import Accessor, Dispatch
-from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES, literal, wrapped
+from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES, F16_FEATURE, INT64_FEATURE, literal, wrapped
 
 HERE = Path(__file__).parent
 KERNEL_MARK = "// The kernel"
 """Generated bindings and accessors come before this line of a shader."""
+STAND_INS = {
+    F16_FEATURE: f"// Without {F16_FEATURE}, float16 is stored two to a word.",
+    INT64_FEATURE: f"// Without {INT64_FEATURE}, a 64-bit integer is a vec2u.",
+}
+"""The first lines of a shader that does without a feature."""
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader([HERE, *sorted(HERE.parent.glob("ops/[a-z]*/"))]),
@@ -40,14 +46,14 @@ def identity(dispatch: Dispatch) -> Hashable:
     hint = repr(dispatch.constants) if dispatch.cache_hint is None else str(dispatch.cache_hint)
     uniforms = tuple(dispatch.uniforms), tuple(map(type, dispatch.uniforms.values()))
     entry = dispatch.workgroup_size, dispatch.per_element, dispatch.fault is not None
-    return dispatch.name, dispatch.template, hint, entry, uniforms, dispatch.accessors
+    return dispatch.name, dispatch.template, hint, entry, uniforms, dispatch.accessors, dispatch.lacks
 
 
 def uniform_format(dispatch: Dispatch) -> str:
     return "".join("f" if _is_float(value) else "I" for value in dispatch.uniforms.values())
 
 
-def key_parts(dispatch: Dispatch) -> dict[str, str]:
+def key_parts(dispatch: Dispatch, source: str) -> dict[str, str]:
     """The identity in words, in the order of ONNX Runtime's keys."""
     if dispatch.cache_hint is None:
         hints = [f"{name}={_short(_plain(name, value))}" for name, value in dispatch.constants.items()]
@@ -57,6 +63,7 @@ def key_parts(dispatch: Dispatch) -> dict[str, str]:
         hints.append(f"text={_digest(dispatch.template)}")
     elif dispatch.template != f"{dispatch.name}.wgsl":
         hints.append(dispatch.template)
+    hints += [f"no {feature}" for feature in dispatch.lacks if STAND_INS[feature] in source]
     entry = ("threads" if dispatch.per_element else "groups") + "+fault" * (dispatch.fault is not None)
     return {
         "name": _short(dispatch.name),
@@ -101,7 +108,7 @@ def _describe(accessor: Accessor) -> str:
 
 
 def generate(dispatch: Dispatch) -> str:
-    tensors = {accessor.name: _template_view(accessor) for accessor in dispatch.accessors}
+    tensors = {accessor.name: _template_view(accessor, dispatch.lacks) for accessor in dispatch.accessors}
     try:
         is_file = dispatch.template.endswith(".wgsl")
         template = _templates.get_template(dispatch.template) if is_file else _from_text(dispatch.template)
@@ -116,18 +123,28 @@ def generate(dispatch: Dispatch) -> str:
         uses_subgroups=bool(re.search(r"\bsubgroup(_lane|_size|[A-Z]\w*\()", kernel)),
         uses_f16="f16" in kernel or any(tensor["stored"] == "f16" for tensor in tensors.values()),
     )
+    if any(tensor["in_halves"] for tensor in tensors.values()):
+        text = f"{STAND_INS[F16_FEATURE]}\n{text}\n\n{_library_for(text)}"
+    if INT64_FEATURE in dispatch.lacks and (rewritten := in_two_words(text)) != text:
+        text = f"{STAND_INS[INT64_FEATURE]}\n{rewritten}\n\n{_library_for(rewritten)}"
     return re.sub(r"\n\s*\n", "\n\n", text).strip() + "\n"
 
 
-def _template_view(accessor: Accessor) -> dict[str, Any]:
+def _template_view(accessor: Accessor, lacks: tuple[str, ...]) -> dict[str, Any]:
     dtype = np.dtype(accessor.dtype)
     device_type = DEVICE_TYPES[dtype]
-    word_bytes = 4 if accessor.is_packed or accessor.access == "atomic" else device_type.stored_bytes
+    is_vector, is_bound = accessor.mode == "vector", accessor.mode not in ("uniform", "empty")
+    lacks_halves = dtype == np.float16 and F16_FEATURE in lacks
+    in_halves = lacks_halves and is_bound and accessor.access != "atomic"
+    in_words = accessor.is_packed or accessor.access == "atomic" or (in_halves and not is_vector)
+    word_bytes = 4 if in_words else device_type.stored_bytes
     return accessor._asdict() | {
         "dtype": dtype,
-        "stored": device_type.stored,
+        "stored": device_type.computed if lacks_halves else device_type.stored,
         "computed": device_type.computed,
-        "segment_length": accessor.segment_bytes // (word_bytes * (4 if accessor.mode == "vector" else 1)),
+        "segment_length": accessor.segment_bytes // (word_bytes * (4 if is_vector else 1)),
+        "in_halves": in_halves,
+        "shares_words": in_halves and not is_vector and accessor.access != "read",
     }
 
 

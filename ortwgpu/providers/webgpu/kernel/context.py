@@ -13,6 +13,7 @@ import numpy as np
 from ortwgpu.limits import MAX_TENSOR_ELEMENTS
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind, Dispatch, Uniforms, make_accessor
 from ortwgpu.providers.webgpu.kernel.tensor import Room, Shape, Storage, Tensor, derived
+from ortwgpu.providers.webgpu.kernel.types import TYPE_FEATURES
 from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT, WebGpuOptions
 from ortwgpu.records import Adapter
 
@@ -58,6 +59,10 @@ class Target:
     @functools.cached_property
     def binding_slots(self) -> int:
         return self.adapter.limits["maxStorageBuffersPerShaderStage"]
+
+    @functools.cached_property
+    def lacks(self) -> tuple[str, ...]:
+        return tuple(feature for feature in TYPE_FEATURES if feature not in self.adapter.features)
 
     @property
     def workgroup_bytes(self) -> int:
@@ -160,6 +165,7 @@ class KernelContext:
                 workgroup_size,
                 groups=count if threads is None else -(-count // workgroup_size),
                 per_element=threads is not None,
+                lacks=self.target.lacks,
                 **details,
             )
         )

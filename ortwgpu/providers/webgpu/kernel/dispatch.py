@@ -72,6 +72,8 @@ class Dispatch(NamedTuple):
     trusted: bool = False
     choice: Mapping[str, Any] = MappingProxyType({})
     """Further fields of this dispatch's `KernelChoice`."""
+    lacks: tuple[str, ...] = ()
+    """The `TYPE_FEATURES` that its shader must do without."""
 
 
 def make_accessor(name: str, access: str, bind: Bind, segment_bytes: int, uniforms: Uniforms) -> Accessor:

@@ -119,8 +119,8 @@ class Tensor:
     def is_contiguous(self) -> bool:
         return self.size == 0 or collapse(self.shape, self.strides)[1] == (1,)
 
-    def loader(self) -> Callable[[], np.ndarray]:
-        return _view_of(self).elements
+    def elements(self) -> np.ndarray:
+        return _view_of(self).elements()
 
     def view(self, shape: Shape, strides: Shape | None = None, shift: int = 0) -> Tensor:
         return Tensor(self.storage, self.dtype, shape, strides, self.offset + shift)

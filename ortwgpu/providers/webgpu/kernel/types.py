@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+F16_FEATURE, INT64_FEATURE = TYPE_FEATURES = "shader-f16", "shader-int64"
+"""Where a device lacks one, `codegen/` makes up for it. Tensors are laid out the same either way."""
+
 
 class DeviceType(NamedTuple):
     name: str
@@ -16,18 +19,17 @@ class DeviceType(NamedTuple):
     """What accessors give and take. float16 is computed in f32, and bool is a u32 that is 0 or 1."""
     stored_bytes: int
     """Kernels write 8- and 16-bit integers one to a word, as neighbours cannot share a word safely."""
-    feature: str | None = None
 
 
 DEVICE_TYPES = {
     np.dtype(each.name): each
     for each in [
         DeviceType("float32", "f32", "f32", 4),
-        DeviceType("float16", "f16", "f32", 2, "shader-f16"),
+        DeviceType("float16", "f16", "f32", 2),
         *(DeviceType(name, "i32", "i32", 4) for name in ("int8", "int16", "int32")),
         *(DeviceType(name, "u32", "u32", 4) for name in ("bool", "uint8", "uint16", "uint32")),
-        DeviceType("int64", "i64", "i64", 8, "shader-int64"),
-        DeviceType("uint64", "u64", "u64", 8, "shader-int64"),
+        DeviceType("int64", "i64", "i64", 8),
+        DeviceType("uint64", "u64", "u64", 8),
     ]
 }
 FOUR_BITS = frozenset({ir.DataType.INT4, ir.DataType.UINT4})

@@ -87,7 +87,8 @@ class ProgramCache:
             program.uses += 1
 
     def _make(self, dispatch: Dispatch) -> CachedProgram:
-        parts, source = shaders.key_parts(dispatch), shaders.generate(dispatch)
+        source = shaders.generate(dispatch)
+        parts = shaders.key_parts(dispatch, source)
         key = shaders.key_text(parts)
         self._write_down(parts["name"], key, source)
         program = Program(dispatch.name, source, checks.writable_slots(dispatch), dispatch.trusted)

@@ -78,7 +78,7 @@ def apply(
 
 
 def _constant(tensor: Tensor) -> float | None:
-    return tensor.loader()().item() if tensor.is_constant and tensor.size == 1 else None
+    return tensor.elements().item() if tensor.is_known and tensor.size == 1 else None
 
 
 @functools.lru_cache(maxsize=1024)
