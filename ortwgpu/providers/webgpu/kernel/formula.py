@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Term:
     dtype: np.dtype
     constant: float | None = None
     """Its value, for operators that specialize on it. The term can still be read by name."""
+    origins: frozenset[str] = frozenset()
+    """The operands that it is computed from."""
 
     def __str__(self) -> str:
         return self.name
@@ -85,12 +87,19 @@ class FormulaBuilder:
 
     def operand(self, dtype: np.dtype, constant: float | None = None) -> Term:
         self._operand_types.append(dtype)
-        return Term(f"a{len(self._operand_types) - 1}", dtype, constant)
+        name = f"a{len(self._operand_types) - 1}"
+        return Term(name, dtype, constant, frozenset([name]))
 
     def step(self, expression: Expression, terms: Sequence[Term | None], attributes: Mapping[str, Any]) -> Term:
-        answer = expression(*terms, **attributes)
+        arguments, origins = [], frozenset[str]()
+        for term in terms:
+            # Where two paths from one operand meet, a compiler would take `(x + a) - a` for `x` and `x - x` for zero.
+            may_cancel = term and term.is_float and term.origins & origins
+            arguments.append(replace(term, name=f"opaque({term})") if term and may_cancel else term)
+            origins |= term.origins if term else set()
+        answer = expression(*arguments, **attributes)
         text, dtype = answer if isinstance(answer, tuple) else (answer, next(term for term in terms if term).dtype)
-        result = Term(f"t{len(self._lines)}", dtype)
+        result = Term(f"t{len(self._lines)}", dtype, origins=origins)
         self._lines.append(f"let {result}: {result.type} = {wrapped(text, dtype)};")
         return result
 

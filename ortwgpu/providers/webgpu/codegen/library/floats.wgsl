@@ -31,6 +31,11 @@ fn is_finite(x: f32) -> bool {
     return magnitude_bits(x) < 0x7f800000u;
 }
 
+// x itself, since a count is below 2^31. The compiler does not know that, and so cannot simplify across this.
+fn opaque(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ (u.count >> 31u));
+}
+
 fn has_minus_sign(x: f32) -> bool {
     return bitcast<i32>(x) < 0;
 }
