@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
     from ortwgpu.graph.fates import Fate
     from ortwgpu.graph.loading.signature import NodeArg
+    from ortwgpu.graph.loading.source import ModelSource
     from ortwgpu.providers import Compatibility, ExecutionProvider
     from ortwgpu.providers.trace import Trace
     from ortwgpu.runtime.binding import IOBinding
@@ -245,6 +246,11 @@ class InferenceSession(Displayable):
         from ortwgpu.feeds import seeded_feeds
 
         return seeded_feeds(self.get_inputs(), seed, tokens=tokens, past=past, graph=self.stages["simplified"])
+
+    @property
+    def source(self) -> ModelSource:
+        """The model as it was read. It is for reading only."""
+        return self._source
 
     @property
     def model_path(self) -> Path | None:

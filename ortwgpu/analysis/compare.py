@@ -1,18 +1,10 @@
-"""Two sessions of one model, value by value: where they first disagree, and whose fault that is.
-
-A node's result can be off because the node is wrong, or because its inputs already were. To tell these apart,
-session b runs twice: once freely, and once with each value replaced by session a's as soon as it is made. In that
-second run both sessions' nodes have the same inputs, so any difference is the node's own.
-
-Only values that both sessions really make are compared, so a fused node is checked by what it wrote.
-"""
+"""Two sessions of one model, value by value: where they first disagree, and whose fault that is."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import statistics
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,18 +12,16 @@ from typing import TYPE_CHECKING, Any
 import onnx
 import onnx_ir as ir
 
-from ortwgpu.analysis.arguments import check_session, check_tolerance, feeds_for
-from ortwgpu.analysis.distance import relative_error
-from ortwgpu.analysis.node_check import NodeCase, case_of
-from ortwgpu.analysis.observe import Observation, observe
+from ortwgpu.analysis.arguments import cast_feeds, check_session, check_tolerance, feeds_for
+from ortwgpu.analysis.blame import Side, blame, case_against, case_of_element
+from ortwgpu.analysis.distance import element_differences, relative_error
+from ortwgpu.analysis.node_case import NodeCase
+from ortwgpu.analysis.paired_runs import PairedRuns
 from ortwgpu.analysis.profile import WARM_UP_RUNS, wall_time_us
 from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table, display
-from ortwgpu.errors import InvalidArgument, OrtError, listing
-from ortwgpu.graph.passes.copies import is_copy
-from ortwgpu.ir.nodes import implicit_inputs, name_of, present, sources_of
-from ortwgpu.ir.operators import RANDOM
-from ortwgpu.providers.placement import kernel_of, placement_of
+from ortwgpu.errors import InvalidArgument, listing
+from ortwgpu.ir.nodes import name_of, sources_of
 from ortwgpu.records import Summary
 from ortwgpu.session import Feeds, InferenceSession
 
@@ -39,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TIMED_RUNS = 3
+_WHOLLY_DIFFERENT = 0.25
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,9 @@ class NodeError:
     sources: tuple[str, ...]
     """The model's own nodes that the row's node stands for."""
     at_fault: str | None = None
-    """Past the tolerance: "a" or "b", if that session's node also disagrees with the built-in CPU kernels."""
+    """Past the tolerance: "a" or "b", if that session's node is also that far from float64."""
+    largest_difference: float = 0.0
+    """Between two finite elements, from the same inputs."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -76,9 +69,28 @@ class Divergence(Displayable, NodeError):
     def feeds(self) -> dict[str, Any]:
         return self.case.feeds
 
+    @property
+    def reason(self) -> str:
+        return self.case.reason
+
+    @property
+    def reproduces(self) -> bool | None:
+        """Whether the exported model shows the fault in a new session."""
+        return self.case.reproduces
+
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the model to a `.onnx` file, and its feeds beside it, to a `.npz` file of the same name."""
         return self.case.export(path)
+
+
+@dataclass(frozen=True)
+class Amplifier:
+    """A node that is right, but whose result differs by much more than its inputs do."""
+
+    node: str
+    op_type: str
+    error_in: float
+    error_out: float
 
 
 @dataclass(frozen=True)
@@ -106,6 +118,12 @@ class Comparison(Displayable):
     summaries: tuple[Summary, Summary]
     run_us: tuple[float, float]
     """The median time of a warm run."""
+    first_non_finite: NodeCase | None = None
+    """The first node that makes a NaN or an infinity in either session. Masks do not count."""
+    outlier: NodeCase | None = None
+    """The first node within the tolerance of whose result a single element is wholly different."""
+    amplifier: Amplifier | None = None
+    """If the outputs differ by more than the tolerance: where the error grows most on its way to the worst one."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Own and total error, value by value."""
@@ -113,29 +131,40 @@ class Comparison(Displayable):
 
 
 def compare(
-    a: InferenceSession, b: InferenceSession, feeds: Feeds | None = None, tolerance: float = 1e-3
+    a: InferenceSession, b: InferenceSession, feeds: Feeds | None = None, tolerance: float | None = None
 ) -> Comparison:
-    """Compare two sessions. An If, Loop or Scan counts as one node."""
+    """Compare two sessions. An If, Loop or Scan counts as one node.
+
+    Float feeds are cast to each session's types. The tolerance is 1e-3, or 1e-2 where either computes in float16.
+    """
     check_session("a", a)
     check_session("b", b)
-    check_tolerance(tolerance)
-    feeds = feeds_for(a, feeds)
+    check_tolerance(0 if tolerance is None else tolerance)
     outputs = _shared_outputs(a, b)
+    feeds = feeds_for(a, feeds)
+    for_a, for_b = cast_feeds(a, feeds), cast_feeds(b, feeds)
     turns = [
-        (wall_time_us(a, feeds), wall_time_us(b, feeds)) for _ in progress(range(WARM_UP_RUNS + _TIMED_RUNS), "Timing")
+        (wall_time_us(a, for_a), wall_time_us(b, for_b)) for _ in progress(range(WARM_UP_RUNS + _TIMED_RUNS), "Timing")
     ]
     time_a, time_b = map(statistics.median, zip(*turns[WARM_UP_RUNS:]))
-    output_errors = dict(zip(outputs, map(relative_error, a.run(outputs, feeds), b.run(outputs, feeds))))
-    rows, first_divergence = _node_errors(a, b, feeds, tolerance)
+    results = zip(outputs, a.run(outputs, for_a), b.run(outputs, for_b))
+    runs = PairedRuns(a, b, for_a, for_b)
+    tolerance = runs.usual_tolerance if tolerance is None else tolerance
+    output_errors = {name: relative_error(of_a, of_b, masked=name in runs.masks) for name, of_a, of_b in results}
+    rows, first_divergence, outlier = _node_errors(runs, tolerance)
+    worst_output = max(output_errors, key=output_errors.__getitem__)
     return Comparison(
         rows=rows,
         first_divergence=first_divergence,
         tolerance=tolerance,
-        random_nodes=tuple(name_of(node) for node in a.running_model.graph if _is_random(node)),
+        random_nodes=tuple(dict.fromkeys(name_of(runs.a.run.produced[name].node) for name in runs.drawn)),
         output_errors=output_errors,
-        moved=_moved(a, b),
+        moved=_moved(a, b, runs.a.run.written),
         summaries=(a.summary, b.summary),
         run_us=(time_a, time_b),
+        first_non_finite=runs.first_non_finite(),
+        outlier=outlier,
+        amplifier=_amplifier(rows, runs.a, worst_output, tolerance),
     )
 
 
@@ -147,90 +176,59 @@ def _shared_outputs(a: InferenceSession, b: InferenceSession) -> list[str]:
     return shared
 
 
-def _node_errors(
-    a: InferenceSession, b: InferenceSession, feeds: Feeds, tolerance: float
-) -> tuple[Table[NodeError], Divergence | None]:
-    run_a = observe(a, feeds)
-    drawn = {each.name: each.content for each in run_a.in_main_graph() if _is_random(each.node)}
-    free_b = observe(b, feeds, lambda made: drawn.get(made.name))
-    shared = _shared_values(run_a, free_b)
-    led_b = observe(b, feeds, lambda made: run_a.produced[made.name].content if made.name in shared else None)
-    sides = {"a": _Side(run_a, shared), "b": _Side(led_b, shared)}
-    rows, first_divergence = Table([], NodeError), None
-    for name in progress([name for name in shared if name not in drawn], "Comparing values"):
-        of_a, led, free = (run.produced[name] for run in (run_a, led_b, free_b))
-        own_error = relative_error(of_a.content, led.content)
+def _node_errors(runs: PairedRuns, tolerance: float) -> tuple[Table[NodeError], Divergence | None, NodeCase | None]:
+    rows, first_divergence, outlier = Table([], NodeError), None, None
+    for name in progress([name for name in runs.shared if name not in runs.drawn], "Comparing values"):
+        of_a, led, free = (run.produced[name] for run in (runs.a.run, runs.b.run, runs.free_b))
+        masked = name in runs.masks
+        own_error = relative_error(of_a.content, led.content, masked=masked)
+        largest, wildest = element_differences(of_a.content, led.content, masked=masked)
         # Where one session fused what the other did not, the fused node stands for the whole step.
-        side = "b" if len(sources_of(led.node)) > len(sources_of(of_a.node)) else "a"
-        node, at_fault = sides[side].run.produced[name].node, None
-        if own_error > tolerance and (suspect := _blame(name, sides)):
-            side, node, error = suspect
-            at_fault = side if error > tolerance else None
+        side = runs.b if len(sources_of(led.node)) > len(sources_of(of_a.node)) else runs.a
+        node, suspect = side.run.produced[name].node, None
+        if own_error > tolerance:
+            suspect = blame(name, (runs.a, runs.b), tolerance)
+            side, node = suspect.side, suspect.node
+        elif outlier is None and wildest.relative > max(_WHOLLY_DIFFERENT, tolerance):
+            outlier = case_of_element(name, (runs.a, runs.b), wildest)
         row = NodeError(
             node=name_of(node),
             op_type=node.op_type,
             value=name,
             own_error=own_error,
-            inherited_error=relative_error(led.content, free.content),
-            total_error=relative_error(of_a.content, free.content),
-            provider_a=placement_of(node if side == "a" else of_a.node).provider,
-            provider_b=placement_of(node if side == "b" else led.node).provider,
+            inherited_error=relative_error(led.content, free.content, masked=masked),
+            total_error=relative_error(of_a.content, free.content, masked=masked),
+            provider_a=side.provider_of(node, name) if side is runs.a else of_a.provider,
+            provider_b=side.provider_of(node, name) if side is runs.b else led.provider,
             sources=sources_of(node),
-            at_fault=at_fault,
+            at_fault=side.label if suspect and suspect.error > tolerance else None,
+            largest_difference=largest.size,
         )
         rows.append(row)
-        if own_error > tolerance and first_divergence is None:
-            first_divergence = Divergence(**asdict(row), case=case_of(node, sides[side].run))
-    return rows, first_divergence
+        if suspect and first_divergence is None:
+            first_divergence = Divergence(**asdict(row), case=case_against(suspect, tolerance))
+    return rows, first_divergence, outlier
 
 
-def _is_random(node: ir.Node) -> bool:
-    return node.op_type in RANDOM and not kernel_of(node).pure
+def _amplifier(rows: Sequence[NodeError], side: Side, output: str, tolerance: float) -> Amplifier | None:
+    """Walks back from the output, always to the input that differs most."""
+    by_value = {row.value: row for row in rows}
+    row, steps = by_value.get(output), []
+    if row is None or row.total_error <= tolerance:
+        return None
+    while read := [by_value[name] for name in side.read_for(row.value) if name in by_value]:
+        before = max(read, key=lambda each: each.total_error)
+        if row.inherited_error > before.total_error > 0:
+            steps.append(Amplifier(row.node, row.op_type, before.total_error, row.total_error))
+        row = before
+    return max(steps, key=lambda step: step.error_out / step.error_in, default=None)
 
 
-def _shared_values(run_a: Observation, run_b: Observation) -> Collection[str]:
-    """A name that a pass made up means the same in both only if it was made up for the same node."""
-    model_names = run_a.session.stages["loaded"].values
-    of_b = {each.name: each.node for each in run_b.in_main_graph()}
-    return dict.fromkeys(
-        each.name
-        for each in run_a.in_main_graph()
-        if each.name in of_b and (each.name in model_names or {*sources_of(each.node)} & {*sources_of(of_b[each.name])})
-    )
-
-
-class _Side:
-    """One session's run, cut into steps that each lead from shared values to a shared value."""
-
-    def __init__(self, run: Observation, shared: Collection[str]) -> None:
-        self.run = run
-        self._cuts = {run.produced[name].value for name in shared}
-
-    def step_to(self, name: str) -> list[ir.Node]:
-        found, waiting = set(), [self.run.produced[name].node]
-        while waiting:
-            node = waiting.pop()
-            found.add(node)
-            read = [value for value in [*present(node.inputs), *implicit_inputs(node)] if value not in self._cuts]
-            waiting += [producer for value in read if (producer := value.producer()) and producer not in found]
-        return [node for node in self.run.session.running_model.graph if node in found and not is_copy(node)]
-
-
-def _blame(name: str, sides: dict[str, _Side]) -> tuple[str, ir.Node, float] | None:
-    """Ask the CPU for a third opinion on each node of both sessions' steps: the one furthest from it is to blame."""
-    suspects = []
-    for label, side in sides.items():
-        for node in side.step_to(name):
-            with contextlib.suppress(OrtError):  # the CPU has no opinion on an operator that it lacks
-                suspects.append((label, node, case_of(node, side.run).error_against_cpu()))
-    return max((each for each in suspects if each[2] > 0), key=lambda each: each[2], default=None)
-
-
-def _moved(a: InferenceSession, b: InferenceSession) -> Table[MovedNode]:
+def _moved(a: InferenceSession, b: InferenceSession, written: ir.Graph) -> Table[MovedNode]:
     in_a, in_b = ({source: row.provider for row in each.assignments for source in row.sources} for each in (a, b))
     moved = (
-        MovedNode(node.name, node.op_type, in_a[node.name], in_b[node.name])
-        for node in a.stages["loaded"].nodes
-        if node.name in in_a and node.name in in_b and in_a[node.name] != in_b[node.name]
+        MovedNode(name, node.op_type, in_a[name], in_b[name])
+        for node in written.all_nodes()
+        if (name := name_of(node)) in in_a and name in in_b and in_a[name] != in_b[name]
     )
     return Table(moved, MovedNode)

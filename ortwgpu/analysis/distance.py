@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ortwgpu.analysis.masks import masked_elements
 
 _LARGEST_MASK = -1e30
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+_USUAL_TOLERANCE = 1e-3
 
 
 def is_numeric(content: Any) -> bool:
@@ -48,6 +51,53 @@ def relative_error(first: Any, second: Any, *, masked: bool = False) -> float:
         return 0.0
     first, second = first / scale, second / scale  # so that no square overflows
     return float(np.linalg.norm(first - second) / max(np.linalg.norm(first), np.linalg.norm(second)))
+
+
+def tolerance_for(contents: Iterable[Any]) -> float:
+    """What suits the coarsest float type among them: a healthy node's rounding stays well below it."""
+    names = {content.dtype.name for content in contents if isinstance(content, np.ndarray)}
+    return max((_TOLERANCES.get(name, _USUAL_TOLERANCE) for name in names), default=_USUAL_TOLERANCE)
+
+
+class Difference(NamedTuple):
+    """Between two tensors, at one element."""
+
+    size: float = 0.0
+    relative: float = 0.0
+    """To the larger of the two numbers, or to the tensors' typical size if that is larger still."""
+    position: tuple[int, ...] = ()
+    first: float = 0.0
+    second: float = 0.0
+
+
+def element_differences(first: Any, second: Any, *, masked: bool = False) -> tuple[Difference, Difference]:
+    """The largest difference between finite elements, and the largest relative one.
+
+    An L2 error is an average, so it hides one wrong element among a million.
+    """
+    if not is_numeric(first) or not is_numeric(second) or first.shape != second.shape or np.array_equal(first, second):
+        return Difference(), Difference()
+    counted = np.isfinite(first) & np.isfinite(second)
+    if masked:
+        counted &= ~(masked_elements(first) & masked_elements(second))
+    first, second = (np.where(counted, each.astype(np.float64), 0) for each in (first, second))
+    with np.errstate(over="ignore", invalid="ignore"):
+        sizes, larger = np.abs(first - second), np.maximum(np.abs(first), np.abs(second))
+        relative = sizes / np.maximum(larger, np.sqrt(np.mean(larger * larger)) or 1)
+
+    def at(index: np.intp) -> Difference:
+        position = tuple(map(int, np.unravel_index(index, sizes.shape)))
+        size, share, one, other = (float(each[position]) for each in (sizes, relative, first, second))
+        return Difference(size, share, position, one, other)
+
+    return at(sizes.argmax()), at(relative.argmax())
+
+
+def count_non_finite(content: Any, *, masked: bool = False) -> tuple[int, int]:
+    """The NaNs and the infinities. If the value is `masked`, -inf is meant."""
+    if not is_numeric(content) or "float" not in content.dtype.name or np.isfinite(content).all():
+        return 0, 0
+    return int(np.isnan(content).sum()), int((content == np.inf if masked else np.isinf(content)).sum())
 
 
 def ulp_rank(array: np.ndarray) -> np.ndarray:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx_ir as ir
 
-from ortwgpu.analysis.arguments import feeds_for
+from ortwgpu.analysis.arguments import cast_feeds, feeds_for
 from ortwgpu.analysis.distance import is_numeric
+from ortwgpu.analysis.masks import find_masks, masked_elements
+from ortwgpu.analysis.node_case import NodeCase, case_of, non_finite_case
 from ortwgpu.analysis.observe import Observation, observe
 from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Table, display
 from ortwgpu.errors import InvalidArgument, did_you_mean
-from ortwgpu.ir.nodes import all_graphs, constant_of
+from ortwgpu.ir.nodes import all_graphs, constant_of, name_of, present
 from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel
 from ortwgpu.providers import CPU
-from ortwgpu.providers.placement import placement_of
-from ortwgpu.records import NodeView
 from ortwgpu.session import Feeds, InferenceSession
 
 if TYPE_CHECKING:
@@ -45,6 +49,8 @@ class ValueRange:
     infinities: int = 0
     overflows_float16: bool = False
     """A float16 value holds an infinity, or a wider one holds a number that float16 could not."""
+    masked: int = 0
+    """Elements that an attention mask sets to -inf or a huge negative number. The other fields leave them out."""
 
     @property
     def is_flagged(self) -> bool:
@@ -54,11 +60,17 @@ class ValueRange:
 class Inspection(Table[ValueRange]):
     """A table of ranges, in the model's order. Indexing it by a value's name gives that value as numpy."""
 
-    def __init__(self, rows: Iterable[ValueRange], arrays: Mapping[str, Any], outputs_of: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        rows: Iterable[ValueRange],
+        arrays: Mapping[str, Any],
+        outputs_of: Mapping[str, str],
+        runs: Sequence[Observation] = (),
+    ) -> None:
         super().__init__(rows, ValueRange)
         self.arrays = arrays
         """All values by name, constants included."""
-        self._outputs_of = outputs_of
+        self._outputs_of, self._runs = outputs_of, runs
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
@@ -74,12 +86,35 @@ class Inspection(Table[ValueRange]):
     def row(self, name: str) -> ValueRange:
         rows = {row.value: row for row in self}
         self._check(name)
-        return rows.get(name) or _describe(name, self.arrays[name], None, None, recomputed=False)
+        return rows.get(name) or _describe(name, self.arrays[name])
 
     @property
     def flagged(self) -> Table[ValueRange]:
         """The values with a NaN, an infinity or a float16 overflow."""
         return Table((row for row in self if row.is_flagged), ValueRange)
+
+    def case(self, name: str | None = None) -> NodeCase:
+        """The node that writes this value, as a small model with its inputs. By default, the first that goes wrong."""
+        if name is None:
+            flagged = sorted(
+                (row for row in self.flagged if row.node), key=lambda row: not (row.nans or row.infinities)
+            )
+            if not flagged:
+                raise InvalidArgument("No node's value is flagged. Name the value whose node you want.")
+            name = flagged[0].value
+        row = self.row(name if name in self.arrays else self._outputs_of.get(name, name))
+        run = next((run for run in self._runs if row.value in run.produced), None)
+        if run is None:
+            raise InvalidArgument(f"No running node writes {row.value!r}: it is an input or a constant.")
+        made = run.produced[row.value]
+        if not (row.nans or row.infinities):
+            return case_of([made.node], run)
+        # A recomputed value is tried on the session's own providers too.
+        return non_finite_case(made, dataclasses.replace(run, session=self._runs[0].session), masked=row.masked > 0)
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Write that case to a `.onnx` file, and its feeds beside it, to a `.npz` file of the same name."""
+        return self.case(name).export(path)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The largest magnitude in each float value, against float16's limit."""
@@ -95,50 +130,59 @@ class Inspection(Table[ValueRange]):
 
 def inspect(session: InferenceSession, feeds: Feeds | None = None) -> Inspection:
     """Run once and keep every value. One inside a loop is from the last turn; a branch not taken has none."""
-    feeds = feeds_for(session, feeds)
-    loaded = session.stages["loaded"]
+    feeds = cast_feeds(session, feeds_for(session, feeds))
     real = observe(session, feeds)
-    arrays = _constants(session) | {name: real.as_read[name] for name in loaded.inputs}
-    writers = {name: node for node in loaded.nodes for name in node.outputs if name}
+    runs, written = [real], real.written
+    inputs = [name_of(value) for value in written.inputs if value.name in real.as_read]
+    arrays = _constants(real) | {name: real.as_read[name] for name in inputs}
+    writers = {name_of(value): node for node in written.all_nodes() for value in present(node.outputs)}
     produced = real.produced
-    if not writers.keys() <= produced.keys() | arrays.keys():
-        plain = _recompute(real, feeds)
-        arrays, produced = _constants(plain.session) | arrays, plain.produced | produced
+    if isinstance(session, InferenceSession) and not writers.keys() <= produced.keys() | arrays.keys():
+        runs.append(plain := _recompute(session, real, feeds))
+        arrays, produced = _constants(plain) | arrays, plain.produced | produced
     arrays |= {name: each.content for name, each in produced.items()}
+    masks = find_masks(written, arrays)
 
-    rows = [_describe(name, arrays[name], None, None, recomputed=False) for name in loaded.inputs]
+    rows = [_describe(name, arrays[name], is_mask=name in masks) for name in inputs]
     for name in progress([name for name in writers if name in produced], "Measuring ranges"):
-        provider = placement_of(produced[name].node).provider
-        rows.append(_describe(name, arrays[name], writers[name], provider, recomputed=name not in real.produced))
-    own_arrays = {name: content for name, content in arrays.items() if name in loaded.values}
-    return Inspection(rows, own_arrays, {node.name: node.outputs[0] for node in loaded.nodes})
+        origin = writers[name], produced[name].provider, name not in real.produced
+        rows.append(_describe(name, arrays[name], *origin, is_mask=name in masks))
+    own_arrays = {name: content for name, content in arrays.items() if name in real.model_names}
+    return Inspection(rows, own_arrays, {name_of(n): name_of(n.outputs[0]) for n in written.all_nodes()}, runs)
 
 
-def _constants(session: InferenceSession) -> dict[str, Any]:
-    initializers = (each for graph in all_graphs(session.running_model.graph) for each in graph.initializers.items())
+def _constants(run: Observation) -> dict[str, Any]:
+    initializers = (each for graph in all_graphs(run.model.graph) for each in graph.initializers.items())
     return {name: array for name, value in initializers if (array := constant_of(value)) is not None}
 
 
-def _recompute(real: Observation, feeds: Feeds) -> Observation:
+def _recompute(session: InferenceSession, real: Observation, feeds: Feeds) -> Observation:
     """Run the model as it was written, and let it carry on from each value that the real session made."""
-    session = real.session
     plain = session.variant(
         sorted(session.providers, key=lambda provider: provider.name != CPU),  # the others take what the CPU lacks
         graph_optimization_level=GraphOptimizationLevel.ORT_DISABLE_ALL,
         config_entries=session.get_session_options().config_entries | {DISABLE_CPU_FALLBACK: "0"},
     )
-    model_names = session.stages["loaded"].values
-    made = {each.name: each.content for each in real.in_main_graph() if each.name in model_names}
-    return observe(plain, feeds, lambda produced: made.get(produced.name))
+    return observe(plain, feeds, {x.name: x.content for x in real.in_main_graph() if x.name in real.model_names})
 
 
-def _describe(name: str, content: Any, node: NodeView | None, provider: str | None, *, recomputed: bool) -> ValueRange:
+def _describe(
+    name: str,
+    content: Any,
+    node: ir.Node | None = None,
+    provider: str | None = None,
+    recomputed: bool = False,
+    *,
+    is_mask: bool = False,
+) -> ValueRange:
     identity = name, node.name if node else None, node.op_type if node else None, provider, recomputed
     if not isinstance(content, np.ndarray):
         return ValueRange(*identity, None, None)
     if not is_numeric(content):
         return ValueRange(*identity, content.dtype.name, content.shape)
     numbers = content.astype(np.float64)
+    if is_mask:
+        numbers = numbers[~masked_elements(numbers)]
     finite = numbers[np.isfinite(numbers)]
     minimum, maximum = (float(finite.min()), float(finite.max())) if finite.size else (None, None)
     nans, infinities = int(np.isnan(numbers).sum()), int(np.isinf(numbers).sum())
@@ -146,4 +190,5 @@ def _describe(name: str, content: Any, node: NodeView | None, provider: str | No
         overflows = infinities > 0
     else:
         overflows = "float" in content.dtype.name and max(-(minimum or 0), maximum or 0) > FLOAT16_MAX
-    return ValueRange(*identity, content.dtype.name, content.shape, minimum, maximum, nans, infinities, overflows)
+    counts = nans, infinities, overflows, content.size - numbers.size
+    return ValueRange(*identity, content.dtype.name, content.shape, minimum, maximum, *counts)

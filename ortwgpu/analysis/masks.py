@@ -1,7 +1,7 @@
 """Tells an attention mask from an overflow.
 
 Both look alike: -inf, or a huge negative number. But a mask starts as a constant or an input that holds one such
-number on purpose, and is then only moved about, chosen, or added to scores.
+number on purpose, and is then only moved about, chosen, scaled, or added to scores.
 """
 
 from __future__ import annotations
@@ -41,12 +41,14 @@ def find_masks(graph: ir.Graph, contents: Mapping[str, Any]) -> set[str]:
         for inner in (inner for subgraph in subgraphs(node) for inner in subgraph):
             visit(inner)
         read = [value for branch in subgraphs(node) for value in branch.outputs] or present(node.inputs)
-        carried = [value for value in read[: 1 if node.op_type == "Sub" else None] if value.name in masks]
+        carried = [value for value in read[: 1 if node.op_type in ("Sub", "Div") else None] if value.name in masks]
         if node.op_type in ("Constant", "ConstantOfShape"):
             holds_mask = any(_is_mask(_attribute_array(attribute)) for attribute in node.attributes.values())
-        elif node.op_type == "Mul":  # by zeros and ones
-            factors = (content_of(value) for value in read if carried and value is not carried[0])
-            holds_mask = bool(carried) and all(each is None or np.isin(each, (0, 1)).all() for each in factors)
+        elif node.op_type in ("Mul", "Div") and carried:
+            factors = [content_of(value) for value in read if value is not carried[0]]
+            chooses = all(each is None or np.isin(each, (0, 1)).all() for each in factors)
+            scales = np.ndim(content_of(carried[0])) > 0 and all(np.size(each) == 1 and each > 0 for each in factors)
+            holds_mask = chooses or scales
         elif node.op_type in ("Add", "Sub"):  # a number that is added everywhere hides nothing
             holds_mask = any(np.ndim(content) or content is None for content in map(content_of, carried))
         else:

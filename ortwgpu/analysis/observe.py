@@ -5,17 +5,25 @@ The running graph has names of its own: a copy adds the provider's name, and a c
 
 from __future__ import annotations
 
+import copy
+import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from ortwgpu.analysis.masks import find_masks
+from ortwgpu.analysis.written import open_model
 from ortwgpu.graph.passes.copies import TO_HOST, is_copy
 from ortwgpu.graph.passes.layout import to_channels_first, to_channels_last
-from ortwgpu.ir.nodes import name_of, present, readers_of
+from ortwgpu.ir.nodes import all_graphs, name_of, own_values, present, readers_of
+from ortwgpu.ir.operators import RANDOM
+from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
+from ortwgpu.providers.placement import kernel_of, placement_of
 from ortwgpu.providers.trace import Trace
 from ortwgpu.runtime.values import OrtValue
 from ortwgpu.session import Feeds, InferenceSession
@@ -33,11 +41,15 @@ class Produced:
     value: ir.Value
     content: Any
     """In the model's own layout."""
+    provider: str
+    is_random: bool
 
 
 @dataclass(frozen=True)
 class Observation:
     session: InferenceSession
+    model: ir.Model
+    """The one that ran."""
     produced: dict[str, Produced]
     """In running order. A value inside a loop is from the last turn."""
     as_made: dict[str, Any]
@@ -46,13 +58,25 @@ class Observation:
     """Likewise, but with the feeds and the replacements."""
 
     def in_main_graph(self) -> Iterator[Produced]:
-        return (each for each in self.produced.values() if each.node.graph is self.session.running_model.graph)
+        return (each for each in self.produced.values() if each.node.graph is self.model.graph)
+
+    @functools.cached_property
+    def written(self) -> ir.Graph:
+        return open_model(self.session.source).graph
+
+    @functools.cached_property
+    def model_names(self) -> set[str]:
+        """Of the model's own values."""
+        return {name_of(value) for graph in all_graphs(self.written) for value in own_values(graph)}
+
+    @functools.cached_property
+    def masks(self) -> set[str]:
+        """The names of the values that may hold an attention mask."""
+        return find_masks(self.written, self.as_read | {name: each.content for name, each in self.produced.items()})
 
 
-def observe(
-    session: InferenceSession, feeds: Feeds, replace: Callable[[Produced], Any] = lambda produced: None
-) -> Observation:
-    """One run, node by node. If `replace` gives a value for one that a node made, later nodes read that instead."""
+def observe(session: InferenceSession, feeds: Feeds, given: Mapping[str, Any] | None = None) -> Observation:
+    """One run, node by node. Later nodes read the `given` values in place of those that were made."""
     model_names = session.stages["loaded"].values
     produced: dict[str, Produced] = {}
     as_made: dict[str, Any] = {}
@@ -68,17 +92,29 @@ def observe(
             content = outputs[name_of(value)]
             if is_channels_last:
                 content = content.transpose(to_channels_first(content.ndim))
-            produced[name] = Produced(name, node, value, content)
-            other = replace(produced[name])
-            if _can_stand_in(other, content):
+            is_random = node.op_type in RANDOM and not kernel_of(node).pure
+            produced[name] = Produced(name, node, value, content, placement_of(node).provider, is_random)
+            if given and _can_stand_in(other := given.get(name), content):
                 other = other.transpose(to_channels_last(other.ndim)) if is_channels_last else other
-                replacements[name_of(value)] = other.astype(content.dtype, order="C", copy=False)
+                with np.errstate(over="ignore"):
+                    replacements[name_of(value)] = other.astype(content.dtype, order="C", copy=False)
         replaced.update(replacements)
         return replacements
 
     session.run_traced(feeds, Trace(timed=False, observer=after_node))
     fed = {name_of(value): _fed(value, feeds) for value in session.running_model.graph.inputs}
-    return Observation(session, produced, as_made, fed | as_made | replaced)
+    return Observation(session, session.running_model, produced, as_made, fed | as_made | replaced)
+
+
+def run_alike(session: InferenceSession, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
+    """Run another model in a new session with this one's providers and settings."""
+    own = session.get_session_options()
+    entries = own.config_entries | {DISABLE_CPU_FALLBACK: "0"}
+    options = SessionOptions(own.graph_optimization_level, own.use_deterministic_compute, config_entries=entries)
+    providers, nodes = [copy.copy(provider) for provider in session.providers], {each.name for each in model.graph.node}
+    for provider in providers:
+        provider.forced_cpu_nodes = nodes.intersection(provider.forced_cpu_nodes)
+    return InferenceSession(model, options, providers).run(None, feeds)
 
 
 def _model_name(value: ir.Value, model_names: Mapping[str, Any]) -> tuple[str, bool]:

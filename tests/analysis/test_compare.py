@@ -16,6 +16,7 @@ from tests.analysis.planted import (
     parse,
     with_own_softmax,
 )
+from tests.analysis.test_review import FEEDS, MODEL, kernel_of, session_on
 
 ENCODER = examples.transformer(layers=2, width=32)
 
@@ -91,7 +92,8 @@ def test_a_flipped_rounding_is_inherited_error_and_no_divergence():
     comparison = ortwgpu.compare(nudged, on_cpu(model), {"x": np.float32([2.5, 0])})
     assert comparison.first_divergence is None
     assert (comparison.rows[1].own_error, comparison.rows[1].total_error) == (0, pytest.approx(1 / 3))
-    assert "The outputs differ by more" in repr(comparison)
+    assert "The outputs differ by more" in repr(comparison) and "No node diverges" not in repr(comparison)
+    assert (comparison.amplifier.node, comparison.amplifier.error_out) == ("round", pytest.approx(1 / 3))
 
 
 def test_moved_nodes_and_their_copies_are_listed():
@@ -143,3 +145,33 @@ def test_a_bug_in_a_channels_last_model_is_found_at_its_node():
     assert [(row.value, row.at_fault) for row in comparison.rows if row.own_error > 1e-3] == [
         ("block/first/relu_out", "b")
     ]
+
+
+def test_one_wrong_element_in_a_million_is_shown():
+    def relu(x):
+        y = np.maximum(x, 0)
+        y[700, 3] = 0
+        return y
+
+    model = parse("g (float[1200, 1000] x) => (float[1200, 1000] y) { [relu] y = Relu(x) }")
+    wrong = ortwgpu.InferenceSession(model, providers=[host_provider("Relu", relu)])
+    comparison = ortwgpu.compare(on_cpu(model), wrong, {"x": np.full((1200, 1000), 2, np.float32)})
+    assert (comparison.first_divergence, comparison.rows[0].largest_difference) == (None, 2)
+    assert (comparison.outlier.node, comparison.outlier.reproduces) == ("relu", True)
+    assert "[700, 3] of 'y' is 2 in a and 0 in b. Session b" in comparison.outlier.reason
+    assert "No node diverges" not in repr(comparison)
+
+
+@pytest.mark.plants_key_conflict
+def test_an_export_that_does_not_show_the_fault_says_so(tmp_path):
+    first = ortwgpu.compare(on_cpu(MODEL), session_on(kernel_of(cache_hint="")), FEEDS).first_divergence
+    assert (first.node, first.at_fault, first.reproduces) == ("second", "b", False)
+    with pytest.warns(UserWarning, match="does not show the fault"):
+        first.export(tmp_path / "node.onnx")
+
+
+def test_an_export_takes_any_names(tmp_path):
+    model = parse("g (float[2] file, float[2] allow_pickle) => (float[2] y) { y = Div(file, allow_pickle) }")
+    feeds = {"file": np.float32([1, 2]), "allow_pickle": np.float32([0, 4])}
+    on_cpu(model).inspect(feeds).export(tmp_path / "node.onnx")
+    np.testing.assert_equal(dict(np.load(tmp_path / "node.npz")), feeds)

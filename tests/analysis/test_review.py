@@ -113,7 +113,7 @@ def test_a_missing_feature_is_named_beside_the_compilers_complaint():
 
 
 def test_every_rule_has_a_test_that_breaks_it():
-    assert {rule.name for rule in RULES} == {each[0] for each in BREACHES} | {"features"}
+    assert {rule.name for rule in RULES} == {each[0] for each in BREACHES} | {"features", "float16"}
 
 
 @pytest.mark.plants_key_conflict
@@ -146,7 +146,7 @@ def test_sound_kernels_pass(make_session):
 def test_the_built_in_kernels_pass(name):
     example = getattr(ortwgpu.examples, name)()
     review = ortwgpu.review(ortwgpu.InferenceSession(example), example.feeds)
-    assert review.findings == []
+    assert [(each.rule, each.node) for each in review.findings] == [("float16", "square")] * (name == "half_overflow")
     assert review.dispatch_count > 0
 
 

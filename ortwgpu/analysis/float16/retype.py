@@ -15,24 +15,15 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from ortwgpu.analysis.float16.slots import FLOATS, READS_ANY_TYPE, Slots, float_slots
 from ortwgpu.analysis.masks import MILDEST_MASK
-from ortwgpu.graph.history import History
-from ortwgpu.graph.loading.load import attach_weights, load
+from ortwgpu.analysis.written import open_model
 from ortwgpu.graph.loading.source import ModelSource
 from ortwgpu.ir.attributes import to_array
 from ortwgpu.ir.nodes import UniqueNames, all_graphs, graph_of, name_of, own_values, remove_unused_constants
-from ortwgpu.options import SessionOptions
 from ortwgpu.records import ValueView
 
 _HALF = np.finfo(np.float16)
 PRACTICALLY_INFINITE = 1e30
 _TYPES_BY_NAME = {dtype.numpy().name: dtype for dtype in FLOATS}
-
-
-def open_model(source: ModelSource) -> ir.Model:
-    """The model as its author wrote it, with its weights, and with the names that a session gives to its parts."""
-    model = load(source, SessionOptions(), History())
-    attach_weights(model.graph, source.weights)
-    return model
 
 
 class Retyper:

@@ -17,7 +17,7 @@ from ortwgpu.analysis.arguments import cast_feeds
 from ortwgpu.analysis.distance import relative_error
 from ortwgpu.analysis.float16.retype import Retyper, as_source
 from ortwgpu.analysis.masks import find_masks
-from ortwgpu.analysis.node_check import plain_session
+from ortwgpu.analysis.written import plain_session
 from ortwgpu.errors import OrtError
 from ortwgpu.graph.loading.source import ModelSource
 from ortwgpu.ir.nodes import name_of

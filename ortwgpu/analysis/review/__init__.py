@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ortwgpu.analysis.arguments import check_session, feeds_for
+from ortwgpu.analysis.arguments import cast_feeds, check_session, feeds_for
 from ortwgpu.analysis.review import computation, execution, platform
 from ortwgpu.analysis.review.evidence import Rule, gather
 from ortwgpu.displayable import Displayable, Table
@@ -47,7 +47,7 @@ def review(session: InferenceSession, feeds: Feeds | None = None) -> Review:
     provider = next((p for p in session.providers if isinstance(p, WebGpuExecutionProvider) and p.name in used), None)
     if provider is None:
         return Review(Table([], Finding), ())
-    evidence = gather(session, provider, feeds_for(session, feeds))
+    evidence = gather(session, provider, cast_feeds(session, feeds_for(session, feeds)))
     findings = [
         Finding(rule.category, breach.node, breach.message, rule.name, breach.detail)
         for rule in RULES

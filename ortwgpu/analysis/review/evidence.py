@@ -25,6 +25,7 @@ class Evidence:
     repeated: list[DispatchRecord]
     """The dispatches of a second run with the same feeds."""
     error: BrokenRule | None
+    feeds: Feeds
 
 
 class Breach(NamedTuple):
@@ -54,7 +55,7 @@ def gather(session: InferenceSession, provider: WebGpuExecutionProvider, feeds: 
     except BrokenRule as stop:
         error = stop
     first, second = ([each for each in trace.dispatches if isinstance(each, DispatchRecord)] for trace in traces)
-    return Evidence(session, provider, first, second, error)
+    return Evidence(session, provider, first, second, error, feeds)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
+from ortwgpu.analysis.inspect import inspect
 from ortwgpu.analysis.review.evidence import Breach, Evidence, Rule, kernel_text, lines_with
 from ortwgpu.errors import listing
 from ortwgpu.ir.nodes import all_nodes
@@ -47,6 +48,23 @@ def fits_a_browser(evidence: Evidence) -> Iterator[Breach]:
                     f"The tensor bound to {name} takes {size:,} bytes, and a browser's maxBufferSize is {largest:,}."
                 )
                 yield Breach(record.node, message)
+
+
+def float16_fits_without_fusion(evidence: Evidence) -> Iterator[Breach]:
+    loaded = evidence.session.stages["loaded"]
+    if evidence.error or not any(value.dtype == "float16" for value in loaded.values.values()):
+        return
+    flagged = inspect(evidence.session, evidence.feeds).flagged
+    broken = {row.value for row in flagged if row.nans or row.infinities}
+    inputs_of = {node.name: node.inputs for node in loaded.nodes}
+    for row in flagged:
+        if row.node and row.dtype == "float16" and row.infinities and broken.isdisjoint(inputs_of[row.node]):
+            hidden = (
+                " This session hides that, since it fuses the node and computes in float32. A runtime that does not"
+                " fuse it, as ONNX Runtime may not, gets infinity."
+            )
+            message = f"The result of {row.op_type} does not fit float16.{hidden * row.recomputed}"
+            yield Breach(row.node, f"{message} ortwgpu.to_float16 keeps such nodes in float32.")
 
 
 def _nodes_on_user_kernels(evidence: Evidence) -> set[str | None]:
@@ -92,4 +110,7 @@ RULES = (
     ),
     Rule("platform", "options", "Every option that was given takes effect.", options_take_effect),
     Rule("platform", "browser", "Nothing needs more than a browser's default limits.", fits_a_browser),
+    Rule(
+        "platform", "float16", "No float16 value overflows, even where nothing is fused.", float16_fits_without_fusion
+    ),
 )

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ortwgpu.analysis.compare import Comparison, Divergence, MovedNode, NodeError
-from ortwgpu.analysis.node_check import FusionCheck, FusionError, NodeCase
+from ortwgpu.analysis.node_case import NOT_REPRODUCED, NodeCase
+from ortwgpu.analysis.node_check import FusionCheck, FusionError
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import (
     Block,
@@ -59,7 +60,7 @@ def _comparison(comparison: Comparison) -> list[Block]:
     model_names = dict.fromkeys(summary.model_name for summary in comparison.summaries)
     blocks: list[Block] = [
         Title("Two sessions compared", " and ".join(model_names)),
-        _verdict(comparison),
+        *_verdicts(comparison),
         _sessions_grid(comparison),
         plot_picture(comparison.plot, "Own and total error of each value", (9, 3)),
         Paragraph(Muted(_ABOUT_ERRORS)),
@@ -72,38 +73,63 @@ def _comparison(comparison: Comparison) -> list[Block]:
     return [*blocks, Details(summary, _error_table(rows), in_text=False)]
 
 
-def _verdict(comparison: Comparison) -> Note:
-    first, tolerance = comparison.first_divergence, error_text(comparison.tolerance)
+def _verdicts(comparison: Comparison) -> list[Note]:
+    first, non_finite, outlier = comparison.first_divergence, comparison.first_non_finite, comparison.outlier
+    notes = []
     if first is not None:
         count = sum(row.own_error > comparison.tolerance for row in comparison.rows)
         others = f" {counted(count - 1, 'later value')} also {'passes' if count == 2 else 'pass'} it." * (count > 1)
-        return Note(
-            [
-                *_accusation(first),
-                f" The tolerance is {tolerance}.{others}",
-                LineBreak(),
-                Name('.first_divergence.export("node.onnx")'),
-                Muted(" writes it as a small model, with its inputs."),
-            ],
-            palette.BAD,
-        )
-    checked = counted(len(comparison.rows), "value")
-    content: list[Span] = [Strong("No node diverges. "), f"In {checked}, no own error passes {tolerance}."]
+        tolerance = f" The tolerance is {error_text(comparison.tolerance)}.{others}"
+        notes.append(Note([*_accusation(first), tolerance, *_export("first_divergence", first.case)], palette.BAD))
+    if non_finite is not None and (first is None or first.node != non_finite.node):
+        notes.append(_case_note("First NaN or infinity: ", "first_non_finite", non_finite))
+    if first is None and outlier is not None:
+        notes.append(_case_note("A single element is wholly different: ", "outlier", outlier))
+    if not notes:
+        return [_agreement(comparison)]
+    if first is None and max(comparison.output_errors.values()) > comparison.tolerance:
+        notes.append(Note(_why_outputs_differ(comparison)))
+    return notes
+
+
+def _case_note(heading: str, attribute: str, case: NodeCase) -> Note:
+    return Note([Strong(heading), Name(case.node), f". {case.reason}", *_export(attribute, case)], palette.BAD)
+
+
+def _export(attribute: str, case: NodeCase) -> list[Span]:
+    outcome = "That model shows the fault by itself." if case.reproduces else NOT_REPRODUCED
+    call = Name(f'.{attribute}.export("node.onnx")')
+    return [LineBreak(), call, Muted(" writes it as a small model, with its inputs. "), Muted(outcome)]
+
+
+def _agreement(comparison: Comparison) -> Note:
+    checked, tolerance = counted(len(comparison.rows), "value"), error_text(comparison.tolerance)
+    content: list[Span] = [f"In {checked}, no own error passes {tolerance}."]
     worst = max(comparison.rows, key=lambda row: row.own_error, default=None)
     if worst is not None and worst.own_error:
-        content += [f" The largest is {error_text(worst.own_error)}, in ", Name(worst.node), "."]
+        furthest = max(comparison.rows, key=lambda row: row.largest_difference)
+        content += [f" The largest is {error_text(worst.own_error)}, in ", Name(worst.node), ". "]
+        content += [f"No element differs by more than {furthest.largest_difference:.2g}, in ", Name(furthest.node), "."]
     if max(comparison.output_errors.values()) <= comparison.tolerance:
-        return Note(content, palette.GOOD)
+        return Note([Strong("No node diverges. "), *content], palette.GOOD)
+    return Note([*_why_outputs_differ(comparison), LineBreak(), "No node is wrong by itself. ", *content])
+
+
+def _why_outputs_differ(comparison: Comparison) -> list[Span]:
+    heading = Strong(
+        f"The outputs differ by more than the tolerance, by {error_text(max(comparison.output_errors.values()))}: "
+    )
     if comparison.random_nodes:
-        why = "the model draws random numbers. For the plot, both sessions were given the same ones."
-    elif max((row.total_error for row in comparison.rows), default=0) > comparison.tolerance:
-        why = "small differences grow on the way, as when quantization rounds a number to the other side."
-    else:
-        why = "they agree only when run node by node. Try enableGraphCapture off, or use_deterministic_compute."
-    return Note([*content, LineBreak(), Strong("The outputs differ by more: "), why], palette.WARNING)
+        return [heading, "the model draws random numbers. For the plot, both sessions were given the same ones."]
+    if step := comparison.amplifier:
+        growth = f" ({step.op_type}), from {error_text(step.error_in)} in its inputs to {error_text(step.error_out)}."
+        return [heading, "small differences grow on the way, most in ", Name(step.node), growth]
+    if max((row.total_error for row in comparison.rows), default=0) > comparison.tolerance:
+        return [heading, "small differences add up on the way."]
+    return [heading, "they agree only when run node by node. Try enableGraphCapture off, or use_deterministic_compute."]
 
 
-def _accusation(row: NodeError) -> list[Span]:
+def _accusation(row: Divergence) -> list[Span]:
     how = (
         "gives another shape, or NaN or infinity in other places"
         if math.isinf(row.own_error)
@@ -112,12 +138,8 @@ def _accusation(row: NodeError) -> list[Span]:
     content: list[Span] = [Strong("First divergence: "), Name(row.node), f" ({row.op_type}) {how}."]
     if row.at_fault:
         provider = row.provider_a if row.at_fault == "a" else row.provider_b
-        content += [
-            f" Session {row.at_fault} runs it on ",
-            provider_badge(provider),
-            ", and the built-in CPU kernels disagree.",
-        ]
-    return content
+        content += [f" Session {row.at_fault} is at fault, on ", provider_badge(provider), "."]
+    return [*content, f" {row.reason}"]
 
 
 def _sessions_grid(comparison: Comparison) -> Grid:
@@ -144,6 +166,7 @@ def _divergence(row: Divergence) -> list[Block]:
         "Value": Name(row.value),
         "Own error": error_text(row.own_error),
         "Inherited error": error_text(row.inherited_error),
+        "Largest difference": f"{row.largest_difference:.2g}",
         "Stands for": names(row.sources, 6),
     }
     return [Note(_accusation(row), palette.BAD), Facts(facts | _case_facts(row.case))]
@@ -151,7 +174,8 @@ def _divergence(row: Divergence) -> list[Block]:
 
 @view.register
 def _case(case: NodeCase) -> list[Block]:
-    return [Title("One node as a model", Name(case.node)), Facts(_case_facts(case))]
+    reason = [Note(case.reason, palette.BAD)] if case.reason else []
+    return [Title("One node as a model", Name(case.node)), *reason, Facts(_case_facts(case))]
 
 
 def _case_facts(case: NodeCase) -> dict[str, Inline]:
@@ -159,21 +183,25 @@ def _case_facts(case: NodeCase) -> dict[str, Inline]:
         [Name(name), Muted(f" {tensor_text(feed.dtype.name, feed.shape)}" if isinstance(feed, np.ndarray) else "")]
         for name, feed in case.feeds.items()
     ]
-    return {
+    facts: dict[str, Inline] = {
         ".model": tally(node.op_type for node in case.model.graph.node),
         ".feeds": joined(feeds, LineBreak(", ")) or Muted("none"),
     }
+    if case.reproduces is not None:
+        facts[".reproduces"] = "True: it shows the fault by itself" if case.reproduces else f"False. {NOT_REPRODUCED}"
+    return facts
 
 
 @table_view(NodeError)
 def _error_table(rows: Sequence[NodeError]) -> list[Block]:
-    numeric = ["Own error", "Inherited", "Total"]
+    numeric = ["Own error", "Inherited", "Total", "Largest difference"]
     cells: list[list[Inline]] = [
         [
             Name(row.node),
             row.op_type,
             joined([provider_badge(name) for name in dict.fromkeys([row.provider_a, row.provider_b])], " "),
             *map(error_text, (row.own_error, row.inherited_error, row.total_error)),
+            f"{row.largest_difference:.2g}",
         ]
         for row in rows
     ]

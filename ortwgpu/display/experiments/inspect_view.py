@@ -13,6 +13,7 @@ from ortwgpu.display.blocks import (
     Details,
     Grid,
     Inline,
+    LineBreak,
     Muted,
     Name,
     Note,
@@ -55,6 +56,9 @@ def _inspection(inspection: Inspection) -> list[Block]:
         blocks += _range_table(inspection)
     else:
         blocks.append(plot_picture(inspection.plot, "The largest magnitude in each float value", (9, 2.8)))
+    if masks := sum(row.masked > 0 for row in inspection):
+        about = f" elements of {counted(masks, 'value')} are hidden on purpose by an attention mask, and left out here."
+        blocks.append(Paragraph([Badge("masked"), Muted(about)]))
     if recomputed:
         blocks.append(Paragraph([Badge("recomputed"), Muted(_ABOUT_RECOMPUTED)]))
     if len(inspection) > _SHORT_TABLE:
@@ -77,6 +81,8 @@ def _verdict(flagged: Sequence[ValueRange]) -> Note:
         content += [Strong(heading), Name(row.value), *origin, ", recomputed. " if row.recomputed else ". "]
     if not broken:
         content.append("No value holds a NaN or an infinity, but a float16 version of this model might.")
+    if any(row.node for row in flagged):
+        content += [LineBreak(), Name('.export("node.onnx")'), Muted(" writes the first such node, with its inputs.")]
     return Note(content, palette.BAD if broken else palette.WARNING)
 
 
@@ -102,6 +108,8 @@ def _flags(row: ValueRange) -> list[Badge]:
     ]
     if row.overflows_float16:
         flags.append(Badge("float16 overflow" if row.dtype == "float16" else "beyond float16", palette.WARNING))
+    if row.masked:
+        flags.append(Badge(f"{row.masked:,} masked"))
     return flags
 
 

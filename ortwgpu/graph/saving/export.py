@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
 from ortwgpu.errors import Fail
+from ortwgpu.graph.passes.copies import is_copy
 from ortwgpu.graph.passes.fuse import FUSED_DOMAIN
 from ortwgpu.ir.annotations import BODY_INPUTS, DECLARED_BODY_SHAPES
 from ortwgpu.ir.nodes import (
@@ -47,27 +48,44 @@ def export_model(model: ir.Model) -> onnx.ModelProto:
     return proto
 
 
-def export_node(node: ir.Node, opsets: Mapping[str, int]) -> onnx.ModelProto:
-    """A model of one running node, or of its body. Constants are initializers; the other values keep their names."""
-    inner = [value for graph in subgraphs(node) for each in graph.all_nodes() for value in present(each.inputs)]
-    outer_constants = [value for value in inner if is_constant(value) and value.graph is node.graph]
-    read = list(dict.fromkeys([*present(node.inputs), *implicit_inputs(node), *outer_constants]))
-    inputs, outputs = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
+def export_nodes(nodes: Sequence[ir.Node], opsets: Mapping[str, int]) -> onnx.ModelProto:
+    """A model of some running nodes, or of their bodies, whose outputs are the last one's.
+
+    Constants are initializers; the other values keep their names. A copy node becomes an Identity.
+    """
+    written = [value for node in nodes for value in present(node.outputs)]
+    read = [
+        value for value in dict.fromkeys(value for node in nodes for value in _read_by(node)) if value not in written
+    ]
     initializers = []
     for value in filter(is_constant, read):
         assert value.const_value is not None
         initializers.append(ir.serde.serialize_tensor(value.const_value))
         initializers[-1].name = name_of(value)
+    names = UniqueNames(map(name_of, [*read, *written]))
+    protos: list[onnx.NodeProto] = []
+    for node in nodes:
+        inputs, outputs = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
+        if is_copy(node):
+            protos.append(onnx.helper.make_node("Identity", inputs, outputs))
+        else:
+            protos += _standard_nodes(node, inputs, outputs, names)
     graph = onnx.helper.make_graph(
-        list(_standard_nodes(node, inputs, outputs, UniqueNames([*inputs, *outputs]))),
-        name_of(node),
+        protos,
+        name_of(nodes[-1]),
         [ir.serde.serialize_value(value) for value in read if not is_constant(value)],
-        [ir.serde.serialize_value(value) for value in present(node.outputs)],
+        [ir.serde.serialize_value(value) for value in present(nodes[-1].outputs)],
         initializers,
     )
     imports = [onnx.helper.make_opsetid(*each) for each in opsets.items() if each[0] != FUSED_DOMAIN]
     version = max(onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True), 8)
     return onnx.helper.make_model(graph, opset_imports=imports, ir_version=version)
+
+
+def _read_by(node: ir.Node) -> list[ir.Value]:
+    inner = [value for graph in subgraphs(node) for each in graph.all_nodes() for value in present(each.inputs)]
+    outer_constants = [value for value in inner if is_constant(value) and value.graph is node.graph]
+    return [*present(node.inputs), *implicit_inputs(node), *outer_constants]
 
 
 def _check_opset(node: ir.Node, opsets: Mapping[str, int]) -> None:

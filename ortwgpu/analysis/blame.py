@@ -1,0 +1,138 @@
+"""Decides which of two sessions is at fault where they disagree, by asking float64.
+
+Neither session is the measure. In float16 the CPU rounds after every node, and is often further from the truth than a
+fused kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from ortwgpu.analysis.distance import Difference, element_differences, relative_error, tolerance_for
+from ortwgpu.analysis.node_case import NodeCase, accuse, case_of, overflow_in
+from ortwgpu.analysis.observe import Observation
+from ortwgpu.errors import OrtError
+from ortwgpu.graph.passes.copies import is_copy
+from ortwgpu.ir.nodes import implicit_inputs, present
+
+
+class Side:
+    """One session's run, cut into steps that each lead from shared values to a shared value."""
+
+    def __init__(self, label: str, run: Observation, shared: Collection[str], masks: Collection[str]) -> None:
+        self.label, self.run, self.masks = label, run, masks
+        self._cuts = {run.produced[name].value: name for name in shared}
+        self._positions = {node: position for position, node in enumerate(run.model.graph)}
+        self._providers = {each.node: each.provider for each in run.produced.values()}
+
+    def step_to(self, name: str) -> list[ir.Node]:
+        found, waiting = set(), [self.run.produced[name].node]
+        while waiting:
+            node = waiting.pop()
+            found.add(node)
+            read = [value for value in _read_by(node) if value not in self._cuts]
+            waiting += [producer for value in read if (producer := value.producer()) and producer not in found]
+        return sorted(found, key=self._positions.__getitem__)
+
+    def read_for(self, name: str) -> list[str]:
+        """The shared values from which the step starts."""
+        return [self._cuts[value] for node in self.step_to(name) for value in _read_by(node) if value in self._cuts]
+
+    def provider_of(self, node: ir.Node, name: str) -> str:
+        return self._providers.get(node) or self.run.produced[name].provider
+
+
+def _read_by(node: ir.Node) -> list[ir.Value]:
+    return [*present(node.inputs), *implicit_inputs(node)]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One node, or a whole step."""
+
+    side: Side
+    node: ir.Node
+    case: NodeCase
+    exact: dict[str, Any] | None
+    """None where the CPU lacks an operator."""
+    masked: bool
+
+    def error_of(self, outputs: Mapping[str, Any]) -> float:
+        """Against float64."""
+        exact = self.exact or {}
+        return max((relative_error(outputs[name], exact[name], masked=self.masked) for name in exact), default=0)
+
+    @property
+    def error(self) -> float:
+        return self.error_of(self.case.outputs)
+
+
+def blame(name: str, sides: Collection[Side], tolerance: float) -> Suspect:
+    """In the step that is further from float64, the first node that is wrong by itself; if none is, the whole step."""
+
+    def suspicion(step: Suspect) -> tuple[float, float, float]:
+        coarseness = tolerance_for([*step.case.feeds.values(), *step.case.outputs.values()])
+        return step.error * (step.error > tolerance), coarseness + (step.exact is None), step.error
+
+    whole = max((_suspect(side, side.step_to(name)) for side in sides), key=suspicion)
+    nodes = [node for node in whole.side.step_to(name) if not is_copy(node)]
+    if len(nodes) > 1 and whole.error > tolerance:
+        singles = (_suspect(whole.side, [node]) for node in nodes)
+        # Every node is a little wrong, so one that explains a small part of the step's error is not the cause.
+        return next((each for each in singles if each.error > max(tolerance, min(whole.error, 1) / 10)), whole)
+    return whole
+
+
+def _suspect(side: Side, nodes: list[ir.Node]) -> Suspect:
+    while is_copy(nodes[0]) and sum(not is_copy(node) for node in nodes) == 1:
+        nodes = nodes[1:]
+    case = case_of(nodes, side.run)
+    try:
+        exact = case.exact_outputs()
+    except OrtError:
+        exact = None
+    masked = any(each.name in side.masks for each in side.run.produced.values() if each.node is nodes[-1])
+    return Suspect(side, nodes[-1], case, exact, masked)
+
+
+def case_against(suspect: Suspect, tolerance: float) -> NodeCase:
+    """The suspect's case, with the reason."""
+    case, run = suspect.case, suspect.side.run
+    if suspect.exact is not None and suspect.error > tolerance:
+        least = max(tolerance, min(suspect.error, 1) / 2)
+        reason = overflow_in(case, suspect.exact, masked=suspect.masked) or (
+            f"Its error against float64 is {suspect.error:.2g}."
+            if suspect.error <= 2
+            else "In float64 it gives another shape, or NaN and infinity in other places."
+        )
+        return accuse(case, run, reason, lambda outputs: suspect.error_of(outputs) > least)
+    if suspect.exact is None:
+        reason = "The CPU lacks an operator here, so there is no float64 result to judge by."
+    else:
+        reason = (
+            "Neither session is that far from float64 on the inputs that it read: their errors add up, or the node"
+            " magnifies the rounding of its inputs to a smaller type."
+        )
+    made = list(case.outputs.values())
+    return accuse(case, run, reason, lambda outputs: relative_error(list(outputs.values()), made) <= tolerance)
+
+
+def case_of_element(name: str, sides: Collection[Side], difference: Difference) -> NodeCase:
+    """The step whose result has one wholly different element, in the session that is further from float64 there."""
+
+    def worst_element(step: Suspect, outputs: Mapping[str, Any]) -> float:
+        exact = step.exact or {}
+        pairs = (element_differences(outputs[each], exact[each], masked=step.masked) for each in exact)
+        return max((wildest.relative for _, wildest in pairs), default=0)
+
+    steps = (_suspect(side, side.step_to(name)) for side in sides)
+    step = max(steps, key=lambda step: worst_element(step, step.case.outputs))
+    reason = (
+        f"Element {list(difference.position)} of {name!r} is {difference.first:.4g} in a and {difference.second:.4g}"
+        f" in b. Session {step.side.label} is further from float64."
+    )
+    return accuse(step.case, step.side.run, reason, lambda again: worst_element(step, again) > difference.relative / 4)
