@@ -27,7 +27,7 @@ from ortwgpu.session import Feeds, InferenceSession
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PHASES = ("compile", "upload", "encode", "kernel", "wait", "download")
+PHASES = ("compile", "upload", "encode", "kernel", "network", "wait", "download")
 WARM_UP_RUNS = 2
 """The first compiles, uploads and records; the second lets the device encode ahead."""
 
@@ -113,7 +113,7 @@ class Profile(Displayable):
         return _kernel_times(self.timed or [self.warm], lambda event: (event.node, event.kernel))
 
     def plot(self, ax: Axes | None = None, *, cold: bool = False) -> Axes:
-        """A timeline of the warm or the cold run, with a lane each for host, copies and device."""
+        """A timeline of the warm or the cold run, with a lane each for host, copies, network and device."""
         run = self.cold if cold else self.warm
         if run is None:
             raise InvalidArgument("This profile has no cold run: it was made with cold=False.")

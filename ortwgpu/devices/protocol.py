@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
@@ -38,6 +38,8 @@ class Timing(NamedTuple):
     """What timed the commands, in words."""
     spans: Sequence[tuple[float, float] | None]
     """Each command's start and duration in microseconds, from the start of the first. None if the clock failed."""
+    repeating_us: float = 0.0
+    """What it took to repeat the commands, for a clock that is too coarse to time them once."""
 
 
 class Device(Protocol):
@@ -70,20 +72,22 @@ class Device(Protocol):
         """Wait for all work so far, and give these bytes as arrays that are the caller's own."""
 
 
-class Delay(NamedTuple):
-    """Time that a call lost on the network, by `time.perf_counter_ns`."""
+class Trip(NamedTuple):
+    """Where the time of a `read` went. The two ends' clocks differ, so only the sum of both ways is known."""
 
-    what: str
-    start_ns: int
-    stop_ns: int
+    network_us: float
+    far_end_us: float
 
 
 @runtime_checkable
 class RemoteDevice(Device, Protocol):
     """What a device at the far end of a slow line offers besides."""
 
-    delays: list[Delay] | None
-    """While this is a list, calls add to it."""
+    latest_trip: Trip | None
+    """That of the latest `read`, unless it had nothing to wait for."""
+
+    def time_later(self, tape: Tape, buffers: Sequence[int]) -> Callable[[], Timing]:
+        """Like `time`, without a round trip of its own. Call what it gives after the next `read`."""
 
     def write_weight(self, buffer: int, data: np.ndarray) -> None:
         """Like `write`, for a new buffer that never changes afterwards. Equal weights cross only once."""

@@ -18,9 +18,9 @@ class Event:
     start_us: float
     """Since the trace began."""
     phase: str
-    """One of "compile", "upload", "encode", "kernel", "wait", "download"."""
+    """One of "compile", "upload", "encode", "kernel", "network", "wait", "download"."""
     lane: str
-    """One of "host", "copy", "device". Host and copy events never overlap; device events run beside them."""
+    """One of "host", "copy", "network", "device". Device events run beside the others, which never overlap."""
     op_type: str = ""
     flops: int = 0
     nbytes: int = 0
@@ -48,6 +48,10 @@ class Trace:
 
     def now_us(self) -> float:
         return (time.perf_counter_ns() - self.began_ns) / 1e3
+
+    def leave_out(self, duration_us: float) -> None:
+        """Turn the clock back by time that has just gone into measuring, and that a plain run would not spend."""
+        self.began_ns += round(duration_us * 1e3)
 
     @contextlib.contextmanager
     def span(self, phase: str, provider: str, kernel: str, node: str | None = None, **details: Any) -> Iterator[None]:

@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 
 import ortwgpu
+from tests.devices.line import Line
 
 PATIENCE_S = 120
 WEBGPU_FLAGS = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
@@ -44,3 +45,10 @@ def browser_link(*flags):
     with ortwgpu.connect_browser() as link, chromium_at(link.url, *flags):
         assert link.wait(PATIENCE_S), link.status
         yield link
+
+
+@contextlib.contextmanager
+def browser_link_on_a_line(*flags):
+    with ortwgpu.connect_browser() as link, Line(link.url) as line, chromium_at(line.url, *flags):
+        assert link.wait(PATIENCE_S), link.status
+        yield link, line

@@ -1,10 +1,9 @@
-"""A real JupyterLab on the loopback interface, and a headless Chromium that looks at it."""
+"""A real JupyterLab on the loopback interface, under a URL prefix as on a hub, and a headless Chromium."""
 
 import contextlib
 import json
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 import time
@@ -14,13 +13,17 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import Page, sync_playwright
 
-PATIENCE_S = 120
+from tests.devices.browser import PATIENCE_S, chromium_path
+
+PREFIX = "/user/student/"
 
 
 @dataclass
 class Lab:
     page: Page
     folder: Path
+    url: str
+    """The server's, with its prefix."""
 
     def open(self, name, *cells, with_kernel=False):
         """Open a notebook in place of the last one, which spares loading the page again. `cells` are written first."""
@@ -34,7 +37,48 @@ class Lab:
         self.command("docmanager:open", path=name, factory="Notebook", kernelPreference=preference)
         self.page.locator(".jp-Notebook .jp-Cell").first.wait_for()
         if with_kernel:
-            self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext?.kernelDisplayStatus === 'idle'")
+            self.wait_for_kernel("idle")
+
+    def wait_for_kernel(self, status):
+        self.page.wait_for_function(
+            "status => jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus === status", arg=status
+        )
+
+    def visit(self, url):
+        self.page.set_default_timeout(PATIENCE_S * 1000)
+        self.page.goto(url)
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("async () => { await jupyterapp.restored }")
+
+    def run(self, code):
+        """Run it in a new last cell, and give its output."""
+        self.start(code)
+        return self.output()
+
+    def start(self, code):
+        self.page.evaluate(
+            """code => {
+                const notebook = jupyterapp.shell.currentWidget.content;
+                notebook.model.sharedModel.addCell({cell_type: "code", source: code});
+                notebook.activeCellIndex = notebook.widgets.length - 1;
+                jupyterapp.commands.execute("notebook:run-cell");
+            }""",
+            code,
+        )
+
+    def output(self, index=-1, containing=None):
+        """The text of a cell's output, once it has run, or once it contains some."""
+        found = self.page.wait_for_function(
+            """([index, wanted]) => {
+                const cell = jupyterapp.shell.currentWidget.content.model.toJSON().cells.at(index);
+                const textOf = each => each.text ?? each.data?.["text/plain"] ?? `${each.ename}: ${each.evalue}`;
+                const text = cell.outputs.map(textOf).join("");
+                return (cell.execution_count || (wanted && text.includes(wanted))) && [text];
+            }""",
+            arg=[index, containing],
+            polling=100,
+        )
+        return found.json_value()[0].strip()
 
     def stop_and_save(self):
         self.command("notebook:shutdown-kernel")
@@ -47,22 +91,19 @@ class Lab:
 
 
 @contextlib.contextmanager
-def jupyterlab(folder):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    with _server(folder) as (url, token), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1250, "height": 1100})
-        page.set_default_timeout(PATIENCE_S * 1000)
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(f"{url}lab?token={token}")
-        page.wait_for_function("window.jupyterapp")
-        page.evaluate("async () => { await jupyterapp.restored }")
-        yield Lab(page, folder)
+def jupyterlab(folder, flags=(), environment=None):
+    """`flags` are Chromium's, and `environment` is added to that of the server and its kernels."""
+    with _server(folder, environment or {}) as (url, token), sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium_path(), args=flags)
+        lab = Lab(browser.new_context(viewport={"width": 1250, "height": 1100}).new_page(), folder, url)
+        lab.page.on("dialog", lambda dialog: dialog.accept())
+        lab.visit(f"{url}lab?token={token}")
+        yield lab
         browser.close()
 
 
 @contextlib.contextmanager
-def _server(folder):
+def _server(folder, environment):
     private, token = folder / ".jupyter", secrets.token_hex()
     settings = private / "lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True)
@@ -71,10 +112,12 @@ def _server(folder):
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
         *("--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}", f"--ServerApp.root_dir={folder}"),
+        f"--ServerApp.base_url={PREFIX}",
         "--LabApp.extension_manager=readonly",  # the default one asks the internet for extensions
     ]
+    environment = os.environ | dict.fromkeys(homes, str(private)) | environment
     with (private / "server.log").open("w") as log:
-        server = subprocess.Popen(command, env=os.environ | dict.fromkeys(homes, str(private)), stdout=log, stderr=log)
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
     try:
         yield _wait_for_url(server, private), token
     finally:

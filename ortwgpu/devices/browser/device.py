@@ -1,39 +1,45 @@
-"""The `Device` protocol as commands for a page. Only `time` and `read` wait for it, so a run is one round trip."""
+"""The `Device` protocol as commands for a page. Only `read` waits for it, so a run is one round trip."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ortwgpu.devices.browser.memory import PageMemory
 from ortwgpu.devices.browser.page import Answer, Page
 from ortwgpu.devices.jobs import Job
-from ortwgpu.devices.protocol import Delay, Range, Timing
+from ortwgpu.devices.protocol import Range, Timing, Trip
 from ortwgpu.devices.tape import Outline, Program, Tape
 from ortwgpu.errors import EPFail
 
 _MOST_PIPELINES = 1024
+_REPEATED = "dispatches were repeated, up to {repeats:.0f} times, and averaged; the run's time leaves the repeats out"
 _CLOCKS = (
     "the browser's timestamp queries, one pass a dispatch",
-    "the browser's timestamp queries; it rounds them to {step_us:.0f} µs, so short dispatches were repeated, up to "
-    "{repeats:.0f} times, and averaged",
-    "the page's wall clock; the browser gives no timestamps, so short dispatches were repeated, up to {repeats:.0f} "
-    "times, and averaged",
+    "the browser's timestamp queries; it rounds them to {step_us:.0f} µs, so " + _REPEATED,
+    "the page's wall clock; the browser gives no timestamps, so " + _REPEATED,
 )
 """In the order of `script/timer.js`."""
 
 
-def for_a_browser(source: str) -> str:
+def for_a_browser(source: str, features: frozenset[str]) -> str:
     """wgpu refuses the line that a browser needs for subgroups. It joins the first line, so that none moves."""
-    uses_subgroups = re.search(r"\bsubgroup[A-Z]\w*\(|@builtin\(subgroup_", source)
-    return f"enable subgroups; {source}" if uses_subgroups else source
+    return f"enable subgroups; {source}" if "subgroups" in features and "subgroup" in source else source
+
+
+def _timing_in(data: bytearray) -> Timing:
+    numbers = np.frombuffer(data, "<f8")
+    (clock, step_us, repeats, repeating_ms), spans = numbers[:4].tolist(), numbers[4:].reshape(-1, 2).tolist()
+    if not np.isfinite(numbers).all() or clock not in range(len(_CLOCKS)) or repeating_ms < 0:
+        raise EPFail("The browser's page sent times that make no sense. Reload it, and run this again.")
+    sound = [(start, duration) if min(start, duration) >= 0 else None for start, duration in spans]
+    return Timing(_CLOCKS[int(clock)].format(step_us=step_us, repeats=repeats), sound, repeating_ms * 1e3)
 
 
 class _Compilation(Job[float]):
@@ -61,7 +67,7 @@ class BrowserDevice:
         self._words: dict[int, np.ndarray | None] = {}
         """For each outline that the page has: the buffers, grids and uniforms of its latest run."""
         self._has_work = False
-        self.delays: list[Delay] | None = None
+        self.latest_trip: Trip | None = None
 
     @property
     def is_lost(self) -> bool:
@@ -70,7 +76,8 @@ class BrowserDevice:
     def compile(self, program: Program) -> _Compilation:
         known = self._pipelines.get(program)
         if known is None:
-            answer = self.page.ask("compile", for_a_browser(program.source), program.writable)
+            source = for_a_browser(program.source, self.page.adapter.features)
+            answer = self.page.ask("compile", source, program.writable)
             known = self._pipelines[program] = _Compilation(self.page, answer)
         self._pipelines.move_to_end(program)
         return known
@@ -96,14 +103,15 @@ class BrowserDevice:
         self.page.tell("run", tape.outline.serial)
 
     def time(self, tape: Tape, buffers: Sequence[int]) -> Timing:
+        timing = self.time_later(tape, buffers)
+        self.read([])
+        return timing()
+
+    def time_later(self, tape: Tape, buffers: Sequence[int]) -> Callable[[], Timing]:
         self._update(tape, buffers)
-        data = self._exchange("time", tape.outline.serial, 8 * (4 + 2 * len(tape.grids)))
-        numbers = np.frombuffer(data, "<f8")
-        (clock, step_us, repeats, _), spans = numbers[:4], numbers[4:].reshape(-1, 2).tolist()
-        if not np.isfinite(numbers).all() or clock not in range(len(_CLOCKS)):
-            raise EPFail("The browser's page sent times that are no numbers.")
-        sound = [(start, duration) if min(start, duration) >= 0 else None for start, duration in spans]
-        return Timing(_CLOCKS[int(clock)].format(step_us=step_us, repeats=repeats), sound)
+        self._has_work = True
+        answer = self.page.ask("time", tape.outline.serial, size=8 * (4 + 2 * len(tape.grids)))
+        return lambda: _timing_in(self.page.result(answer))
 
     def _update(self, tape: Tape, buffers: Sequence[int]) -> None:
         """Send the words that differ from the outline's last run: few, even when sizes have changed."""
@@ -132,24 +140,15 @@ class BrowserDevice:
         self.page.tell("forgetOutline", serial)
 
     def read(self, ranges: Sequence[Range]) -> list[np.ndarray]:
+        self.latest_trip = None
         if not ranges and not self._has_work:
             return []
         places = [(self._memory.place_of(buffer), offset, size) for buffer, offset, size in ranges]
         starts = [0, *itertools.accumulate(each.size for each in ranges)]
-        data = np.frombuffer(self._exchange("read", places, starts[-1]), np.uint8)
+        began = time.perf_counter()
+        answer = self.page.ask("read", places, size=starts[-1])
+        data = np.frombuffer(self.page.result(answer), np.uint8)
+        elapsed_us = (time.perf_counter() - began) * 1e6
+        far_end_us = min(answer.page_ms * 1e3, elapsed_us)  # the page's clock is rounded
+        self._has_work, self.latest_trip = False, Trip(elapsed_us - far_end_us, far_end_us)
         return [data] if len(ranges) == 1 else [data[start:stop].copy() for start, stop in itertools.pairwise(starts)]
-
-    def _exchange(self, command: str, argument: object, size: int) -> bytearray:
-        began_ns = time.perf_counter_ns()
-        answer = self.page.ask(command, argument, size=size)
-        data = self.page.result(answer)
-        self._has_work = False
-        if self.delays is not None:
-            # The two clocks differ, so only the sum of both ways is known.
-            ended_ns = time.perf_counter_ns()
-            one_way_ns = max(int(ended_ns - began_ns - answer.page_ms * 1e6) // 2, 0)
-            self.delays += [
-                Delay("to the page", began_ns, began_ns + one_way_ns),
-                Delay("from the page", ended_ns - one_way_ns, ended_ns),
-            ]
-        return data

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import numbers
 import queue
@@ -68,9 +67,8 @@ class BrowserLink:
     _server: Server
 
     def __init__(self) -> None:
-        self._courier: Courier | None = None
+        self._couriers: list[Courier] = []
         self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._searches = itertools.count(1)
         self._why_none = _NOBODY_THERE if _notebook_kernel() else "No page has opened link.url yet"
 
     def _open(self) -> None:
@@ -121,22 +119,34 @@ class BrowserLink:
         self, seconds: float, fits: Callable[[Page], bool] = lambda _: True, is_strict: bool = False
     ) -> Page | None:
         """Unless `is_strict`, a page that has come in time is waited for while its browser starts the GPU."""
-        deadline, search = time.monotonic() + seconds, 0
+        deadline, courier = time.monotonic() + seconds, None
         while self is sharing.link:
             server = self._server
             if page := next((page for page in self._pages if _is_there(page) and fits(page)), None):
                 return page
-            if not search and _notebook_kernel():
-                self._courier = self._courier or import_whole("ortwgpu.devices.browser.widget").Courier()
-                search, server.refusal, self._why_none = next(self._searches), None, _NO_WAY
-            is_late = time.monotonic() > deadline and (is_strict or not server.starting)
-            if is_late or (server.refusal and not server.pages):
+            if courier is None and _notebook_kernel():
+                courier, server.refusal, self._why_none = self._new_courier(), None, _NO_WAY
+            if server.refusal and not server.pages:
+                self._why_none, server.refusal = server.refusal, None
                 break
-            if self._courier:
-                self._courier.invite(server.port, server.secret, search)
+            if time.monotonic() > deadline and (is_strict or not server.starting):
+                break
+            if courier:
+                courier.invite(server.port, server.secret)
             with contextlib.suppress(queue.Empty):
                 self._changes.get(timeout=_INVITATION_SECONDS)
         return None
+
+    def _new_courier(self) -> Courier:
+        if not any(map(_is_there, self._pages)):
+            self._dismiss_couriers()
+        self._couriers.append(import_whole("ortwgpu.devices.browser.widget").Courier())
+        return self._couriers[-1]
+
+    def _dismiss_couriers(self) -> None:
+        """That frees the device of a page that has not noticed that its connection broke."""
+        while self._couriers:
+            self._couriers.pop().close()
 
     def shared_device(self) -> sharing.SharedDevice:
         """For a new session."""
@@ -155,8 +165,7 @@ class BrowserLink:
             sharing.use_link(None)
             self._why_none = "The link to the browser is closed"
             self._server.close(_CLOSED)
-            if self._courier:
-                self._courier.close()
+            self._dismiss_couriers()
 
     def __enter__(self) -> BrowserLink:
         return self

@@ -20,6 +20,7 @@ import time
 from typing import Any, NamedTuple
 
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 from websockets.sync.server import ServerConnection
 
 from ortwgpu.devices.protocol import DeviceLost
@@ -34,6 +35,9 @@ REPLY = struct.Struct("<IId")
 """The question, the kind of reply, and the milliseconds that the page spent on it."""
 PIECE, DONE, FAILED, FAREWELL, PONG = range(5)
 _MOST_TEXT_BYTES = 16 * 1024
+_DROPPED = "The browser's page was dropped, because it sent {}. Reload it, and run this again."
+_URGENT = ("compile", "ping", "read", "receipt")
+"""Other commands wait for one of these, so that a run is one message, but no longer than `_HOLD_SECONDS`."""
 _HOLD_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS, _KEEP_ALIVE_TIMES = 25, 24
 """Proxies close a quiet socket. But a hub takes traffic for a user at work, so the pings end ten minutes after use."""
@@ -72,7 +76,6 @@ class Page:
         self._heard = 0
 
     def tell(self, name: str, *arguments: Any, payload: bytes = b"", question: int = 0) -> None:
-        """It travels with the next question, so that a run is one message."""
         if self.why_gone is None:
             self._outbox.put(_Command([name, question, len(payload), *arguments], payload))
 
@@ -122,9 +125,10 @@ class Page:
                 self._heard += 1
                 self._take(message)
         except ValueError as error:
-            self.end(f"The browser's page was dropped, because it sent {error}. Reload it, and run this again.")
-        except ConnectionClosed:
-            pass
+            self.end(_DROPPED.format(error))
+        except ConnectionClosed as closing:
+            if closing.sent and closing.sent.code == CloseCode.MESSAGE_TOO_BIG:
+                self.end(_DROPPED.format("a reply that is too long"))
         finally:
             self.end(
                 "The browser's page was closed or reloaded, or lost its connection. Run this again when it is back."
@@ -167,7 +171,7 @@ class Page:
                     return
                 held.append(command)
                 used = time.monotonic()
-                if command.fields[1] or command.fields[0] == "ping":
+                if command.fields[0] in _URGENT:
                     self._send(held)
 
     def _send(self, commands: list[_Command]) -> None:

@@ -19,6 +19,7 @@ from importlib import resources
 from typing import Any
 
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
@@ -59,7 +60,7 @@ class Server:
         self.starting: set[ServerConnection] = set()
         """Those that know the secret, and are still asking their browser for a device."""
         self.refusal: str | None = None
-        """Why the latest page has no adapter."""
+        """Why the latest page has no adapter, until that has been told."""
         self._on_change, self._why_closed = on_change, ""
         self._server = serve(
             self._admit,
@@ -85,6 +86,7 @@ class Server:
     def _admit(self, socket: ServerConnection) -> None:
         with contextlib.suppress(ConnectionClosed, TimeoutError):
             if not secrets.compare_digest(socket.recv(_SECRET_SECONDS, decode=False), self.secret.encode()):
+                socket.close(CloseCode.POLICY_VIOLATION)
                 return
             self.starting.add(socket)
             try:

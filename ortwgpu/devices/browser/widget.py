@@ -11,10 +11,14 @@ from ortwgpu.devices.browser.server import script
 
 
 class Courier(anywidget.AnyWidget):
-    """It is never displayed. Front ends start a widget's script all the same, and again after a reload."""
+    """It is never displayed: front ends start a widget's script all the same.
+
+    Each search for a page sends a new one. A reloaded page asks the kernel for the old ones, and a busy kernel does
+    not answer, but a new widget reaches it at any time.
+    """
 
     _esm = script("widget.js")
 
-    def invite(self, port: int, secret: str, search: int) -> None:
-        """As a message: a widget's state may be saved in the notebook. A page answers once to each `search`."""
-        self.send({"port": port, "secret": secret, "search": search})
+    def invite(self, port: int, secret: str) -> None:
+        """As a message: a widget's state may be saved in the notebook. A page answers only the first."""
+        self.send({"port": port, "secret": secret})

@@ -26,11 +26,12 @@ PHASE_COLOURS = {
     "upload": palette.COPY,
     "encode": palette.SKY,
     "kernel": palette.ORANGE,
+    "network": palette.YELLOW,
     "wait": palette.GREY,
     "download": palette.GREEN,
     "remainder": palette.tint(palette.GREY, 0.4),
 }
-_LANES = ("host", "copy", "device")
+_LANES = ("host", "copy", "network", "device")
 _LETTERS_ACROSS = 120
 
 

@@ -35,6 +35,7 @@ _MEANINGS = {
     "upload": "host to device",
     "encode": "preparing device work",
     "kernel": "computing on the host",
+    "network": "to the browser and back",
     "wait": "for the device",
     "download": "device to host",
     "remainder": "checks, loops, this timing",

@@ -6,6 +6,7 @@ import { Gpu, OutOfMemory } from "./gpu.js";
 
 const PIECE_BYTES = 256 * 1024;
 const [PIECE, DONE, FAILED, FAREWELL, PONG] = [0, 1, 2, 3, 4];
+const WRONG_SECRET = 1008; // WebSocket's code for a policy violation
 const NOTHING = new Uint8Array();
 /** @type {GPUFeatureName[]} */
 const FEATURES = ["shader-f16", "subgroups", "timestamp-query"];
@@ -30,14 +31,15 @@ const COMMANDS = /** @type {Map<string, Function>} */ (
 );
 
 /**
- * Works for Python until the socket closes. Gives whether it ever opened.
+ * Works for Python until the socket closes. Only after "ended" is it worth connecting again.
  * @param {WebSocket} socket @param {string} secret @param {(sentence: string) => void} show
+ * @returns {Promise<"unreachable" | "refused" | "ended">}
  */
 export async function serve(socket, secret, show = () => {}) {
   socket.binaryType = "arraybuffer";
-  const closed = new Promise((resolve) => socket.addEventListener("close", () => resolve(false)));
-  const opened = new Promise((resolve) => socket.addEventListener("open", () => resolve(true)));
-  if (!(await Promise.race([opened, closed]))) return false;
+  const closed = new Promise((resolve) => socket.addEventListener("close", ({ code }) => resolve(code)));
+  await Promise.race([closed, new Promise((resolve) => socket.addEventListener("open", resolve))]);
+  if (socket.readyState !== WebSocket.OPEN) return "unreachable";
   socket.send(secret);
   try {
     const { device, description } = await openDevice();
@@ -50,9 +52,11 @@ export async function serve(socket, secret, show = () => {}) {
   } catch (error) {
     socket.send(JSON.stringify({ refusal: messageOf(error) }));
     show(`${messageOf(error)}.`);
+    return "refused";
   }
-  await closed;
-  return true;
+  if ((await closed) !== WRONG_SECRET) return "ended";
+  show("Python does not know this address. It must be the whole of link.url.");
+  return "refused";
 }
 
 async function openDevice() {

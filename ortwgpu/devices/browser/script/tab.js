@@ -9,8 +9,11 @@ function show(sentence) {
   /** @type {HTMLElement} */ (document.getElementById("status")).textContent = sentence;
 }
 
-for (;;) {
-  const address = new URL("socket", location.href).href.replace(/^http/, "ws");
-  if (!(await serve(new WebSocket(address), location.hash.slice(1), show))) show("Python has closed the link.");
+const address = new URL("socket", location.href).href.replace(/^http/, "ws");
+addEventListener("hashchange", () => location.reload()); // a corrected address would not load the page by itself
+let outcome;
+while ((outcome = await serve(new WebSocket(address), location.hash.slice(1), show)) === "ended") {
+  show("Connecting again.");
   await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
 }
+if (outcome === "unreachable") show("Python has closed the link.");

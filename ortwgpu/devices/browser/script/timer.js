@@ -2,7 +2,7 @@
 //
 // Browsers round timestamps, or have none, and most dispatches are shorter than one step of such a clock. So those are
 // repeated, and their time is divided. A repeated dispatch may add to its output again, so repeats are a rehearsal:
-// the buffers that outlive the tape are put back afterwards, and the tape runs once more for its results.
+// the tape runs once for its results, and the buffers that outlive it are put back after the repeats.
 
 /** @typedef {import("./gpu.js").Launch} TimedLaunch */
 /** @typedef {[start: number, duration: number]} Span microseconds; negative where the clock failed */
@@ -33,32 +33,29 @@ export class Timer {
   async time(launches, results) {
     const once = launches.map(() => 1);
     const hasTimestamps = this.#device.features.has("timestamp-query");
-    const isKnownExact = hasTimestamps && this.#stepNs > 0n && this.#stepNs < COARSE_NS;
-    const usage = GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
-    const copies = isKnownExact ? [] : results.map(({ size }) => this.#device.createBuffer({ size, usage }));
-    try {
-      this.#copy(results, copies);
-      const began = performance.now();
-      let first = hasTimestamps ? await this.#byTimestamps(launches, once) : await this.#whole(launches);
-      const firstMs = performance.now() - began;
-      if (isKnownExact || (this.#stepNs > 0n && this.#stepNs < COARSE_NS)) return [EXACT, 0, 1, 0, ...first.flat()];
+    const first = hasTimestamps ? await this.#byTimestamps(launches, once) : await this.#whole(launches);
+    const isRounded = this.#stepNs >= COARSE_NS;
+    // The step stays 0 where a browser offers timestamps, and gives only zeros.
+    if (this.#stepNs > 0n && !isRounded) return [EXACT, 0, 1, 0, ...first.flat()];
 
-      const isRounded = this.#stepNs > 0n; // some browsers offer timestamps, and give only zeros
+    const began = performance.now();
+    const usage = GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    const copies = results.map(({ size }) => this.#device.createBuffer({ size, usage }));
+    this.#copy(results, copies);
+    try {
       const stepUs = Number(this.#stepNs) / 1e3;
-      if (!isRounded) first = await this.#byWallClock(launches, once);
       const wantedUs = isRounded ? STEPS_WANTED * stepUs : WALL_CLOCK_US;
-      const repeats = first.map(([, us]) => Math.ceil(wantedUs / Math.max(us, wantedUs / MOST_REPEATS)));
+      const rough = isRounded ? first : await this.#byWallClock(launches, once);
+      const repeats = rough.map(([, us]) => Math.ceil(wantedUs / Math.max(us, wantedUs / MOST_REPEATS)));
       const totals = await (isRounded ? this.#byTimestamps(launches, repeats) : this.#byWallClock(launches, repeats));
-      this.#copy(copies, results);
-      await this.#whole(launches);
       let clock = 0;
       const spans = totals.flatMap(([, total], index) => {
         const us = total / repeats[index];
         return us < 0 ? [-1, -1] : [(clock += us) - us, us];
       });
-      const repeatingMs = performance.now() - began - firstMs;
-      return [isRounded ? ROUNDED : WALL_CLOCK, stepUs, Math.max(...repeats), repeatingMs, ...spans];
+      return [isRounded ? ROUNDED : WALL_CLOCK, stepUs, Math.max(...repeats), performance.now() - began, ...spans];
     } finally {
+      this.#copy(copies, results);
       for (const copy of copies) copy.destroy();
     }
   }

@@ -1,8 +1,8 @@
-// The script's start in a notebook. It connects whenever Python looks for a page.
+// The script's start in a notebook. It connects once; to look for a page again, Python sends another widget.
 
 import { serve } from "./socket.js";
 
-/** @typedef {{port: number, secret: string, search: number}} Invitation */
+/** @typedef {{port: number, secret: string}} Invitation */
 
 /** Through the Jupyter server, which checks the login; or directly, if that is on this machine. @param {number} port */
 function addresses(port) {
@@ -15,17 +15,18 @@ function addresses(port) {
 export default {
   /** @param {{model: {on(event: string, listener: (invitation: Invitation) => void): void}}} widget */
   initialize({ model }) {
-    let answered = 0;
     /** @type {WebSocket | undefined} */
     let socket;
-    model.on("msg:custom", async ({ port, secret, search }) => {
-      if (search === answered) return;
-      answered = search;
-      socket?.close(); // Python has given it up, or it would not be looking
+    let isClosed = false;
+    model.on("msg:custom", async ({ port, secret }) => {
+      if (socket) return;
       for (const address of addresses(port)) {
-        if (search !== answered || (await serve((socket = new WebSocket(address)), secret))) return;
+        if (isClosed || (await serve((socket = new WebSocket(address)), secret)) !== "unreachable") return;
       }
     });
-    return () => socket?.close();
+    return () => {
+      isClosed = true;
+      socket?.close();
+    };
   },
 };

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ortwgpu.devices.protocol import Timing
+from ortwgpu.devices.protocol import Timing, Trip
 from ortwgpu.devices.tape import Grid
 from ortwgpu.providers.trace import Event, Trace
 from ortwgpu.providers.webgpu.kernel.dispatch import Accessor, Dispatch
@@ -69,6 +69,23 @@ def add_kernel_events(trace: Trace, filled: Filled, submitted_us: float, timing:
         else:
             where = "kernel", "device", op_type, dispatch.flops, dispatch.nbytes, program.key
             trace.events.append(Event(node, PROVIDER, program.name, span[1], submitted_us + span[0], *where))
+
+
+def add_trip_events(trace: Trace, trip: Trip, tapes: Sequence[tuple[Filled, Timing]]) -> None:
+    """A round trip that has just ended, and the tapes that were timed in it. Each way is drawn as half of both."""
+    repeating_us = min(sum(timing.repeating_us for _, timing in tapes), trip.far_end_us)
+    trace.leave_out(repeating_us)
+    one_way_us, far_end_us = trip.network_us / 2, trip.far_end_us - repeating_us
+    left_us = trace.now_us() - one_way_us
+    arrived_us = submitted_us = left_us - far_end_us
+    trace.events += [
+        Event(None, PROVIDER, "to the page", one_way_us, arrived_us - one_way_us, "network", "network"),
+        Event(None, PROVIDER, "device", far_end_us, arrived_us, "wait", "host"),
+        Event(None, PROVIDER, "from the page", one_way_us, left_us, "network", "network"),
+    ]
+    for filled, timing in tapes:
+        add_kernel_events(trace, filled, submitted_us, timing)
+        submitted_us += max(map(sum, filter(None, timing.spans)), default=0)
 
 
 class History:

@@ -12,11 +12,13 @@ import numpy as np
 from ortwgpu.devices.protocol import Range
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.imports import import_whole
+from ortwgpu.providers.trace import Trace
 from ortwgpu.providers.webgpu.kernel.context import Candidate, KernelContext
 from ortwgpu.providers.webgpu.kernel.dispatch import Accessor, Dispatch
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Storage, Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32, accumulator_dtype
+from ortwgpu.providers.webgpu.tape.joining import Filled
 from ortwgpu.providers.webgpu.tape.workspace import Workspace
 
 KERNEL_SET = "1"
@@ -124,6 +126,9 @@ class Tuner:
     def _time(self, dispatches: Sequence[Dispatch]) -> float:
         workspace = self._workspace
 
+        if workspace.remote:  # the wall clock would time the network
+            return self._time_on_the_device(workspace.tape_of(dispatches, [], None))
+
         def sample(repeats: int, count: int) -> float:
             filled, durations = workspace.tape_of([*dispatches] * repeats, [], None), []
             for _ in range(1 + count):  # the first also makes bind groups
@@ -135,6 +140,13 @@ class Tuner:
 
         repeats = 1 if workspace.target.is_software else min(math.ceil(_SAMPLE_SECONDS / sample(1, 1)), 100)
         return sample(repeats, _SAMPLES) * 1e6
+
+    def _time_on_the_device(self, filled: Filled) -> float:
+        with self._workspace.unobserved(trace := Trace()):
+            for _ in range(_SAMPLES):
+                self._workspace.run(filled, [])
+            self._workspace.read([])
+        return sum(event.duration_us for event in trace.events if event.lane == "device") / _SAMPLES
 
 
 def _random_elements(storage: Storage, dtype: np.dtype) -> np.ndarray:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortwgpu.devices.protocol import Device, Range, RemoteDevice
+from ortwgpu.devices.protocol import Device, Range, RemoteDevice, Timing
 from ortwgpu.devices.sharing import SharedDevice, check_process
 from ortwgpu.errors import EPFail, InvalidArgument
 from ortwgpu.providers.base import RunAgain
@@ -29,7 +29,7 @@ from ortwgpu.providers.webgpu.tape.programs import ProgramCache
 
 class Workspace:
     device: Device
-    _remote: RemoteDevice | None
+    remote: RemoteDevice | None
     buffers: Buffers
 
     def __init__(self, shared: SharedDevice, target: Target) -> None:
@@ -45,6 +45,7 @@ class Workspace:
         self._ready: weakref.WeakKeyDictionary[Joined, list[int]] = weakref.WeakKeyDictionary()
         self._faults: dict[tuple[str | None, str], int] = {}
         self._fault_word: Buffer | None = None
+        self._timed_afar: list[tuple[Filled, Callable[[], Timing]]] = []
         self._is_running = self._is_busy = self._may_have_faulted = False
 
     @contextlib.contextmanager
@@ -68,7 +69,7 @@ class Workspace:
                 if self.history.has_run:
                     self.buffers.end_run()
             finally:
-                self._is_running, self.trace = False, None
+                self._is_running, self.trace, self._timed_afar = False, None, []
 
     def _move_to(self, device: Device) -> None:
         """At first, and after a device was lost. Constants are uploaded again as they are needed."""
@@ -77,18 +78,19 @@ class Workspace:
         self._fault_word, self._may_have_faulted = None, False
         self._ready.clear()
         self.programs.move_to(device)
-        self._remote = device if isinstance(device, RemoteDevice) else None
+        self.remote = device if isinstance(device, RemoteDevice) else None
         self.device = device
 
     def span(self, phase: str, what: str, **details: Any) -> contextlib.AbstractContextManager[None]:
         return span(self.trace, phase, reports.PROVIDER, what, **details)
 
     @contextlib.contextmanager
-    def unobserved(self) -> Iterator[None]:
+    def unobserved(self, own_trace: Trace | None = None) -> Iterator[None]:
         """For tapes that are no part of the model's run."""
-        trace, self.trace = self.trace, None
+        outer = self.trace, self._timed_afar
+        self.trace, self._timed_afar = own_trace, []
         yield
-        self.trace = trace
+        self.trace, self._timed_afar = outer
 
     # From plans to a tape
 
@@ -155,7 +157,9 @@ class Workspace:
         numbers += [buffer.number for buffer in scratch]
         self.history.add(filled, self.buffers.lent_bytes)
         self._is_busy = True
-        if trace is not None and trace.timed:
+        if trace is not None and trace.timed and self.remote:
+            self._timed_afar.append((filled, self.remote.time_later(tape, numbers)))
+        elif trace is not None and trace.timed:
             with self.span("wait", "device"):
                 reports.add_kernel_events(trace, filled, trace.now_us(), self.device.time(tape, numbers))
         else:
@@ -164,7 +168,7 @@ class Workspace:
     def _make_ready(self, joined: Joined) -> list[int]:
         """Upload the weights, while the shaders compile. Return their buffers."""
         nbytes = sum(block.source.nbytes for block in joined.weights if block.source.constant is not None)
-        with self._remote.uploading(nbytes) if self._remote else contextlib.nullcontext():
+        with self.remote.uploading(nbytes) if self.remote else contextlib.nullcontext():
             numbers = [self.buffer_of(block.source).number for block in joined.weights]
         if joined not in self._ready:
             for program, node in zip(joined.programs, joined.origins):
@@ -195,17 +199,20 @@ class Workspace:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if data.size % 4:
             data = np.concatenate([data, np.zeros(-data.size % 4, np.uint8)])
-        (self._remote.write_weight if self._remote and is_weight else self.device.write)(buffer.number, data)
+        (self.remote.write_weight if self.remote and is_weight else self.device.write)(buffer.number, data)
 
     def read(self, ranges: Sequence[Range]) -> list[np.ndarray]:
         """Also raises for a fault that a shader has reported since the last read."""
         fault_word = self._fault_word if self._may_have_faulted else None
-        if self.trace is not None and self._is_busy:
+        if self.trace is not None and self._is_busy and not self.remote:
             with self.span("wait", "device"):
                 self.device.read([])
         with self.span("download", "read back", nbytes=sum([each.size for each in ranges])):
             wanted = [*ranges, Range(fault_word.number, 0, 4)] if fault_word else ranges
             arrays = self.buffers.making_room(self.device.read, wanted)
+            if self.trace is not None and self.remote and (trip := self.remote.latest_trip):
+                timed, self._timed_afar = self._timed_afar, []
+                reports.add_trip_events(self.trace, trip, [(filled, timing()) for filled, timing in timed])
         self._is_busy = False
         if fault_word and (code := int(arrays.pop().view(np.uint32)[0])):
             node, meaning = list(self._faults)[~code % 2**32]
