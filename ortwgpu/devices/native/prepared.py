@@ -14,15 +14,18 @@ BATCHES = (16, 48, 128)
 _MOST_VARIANTS = 4
 """Bind groups kept for one command. Inputs and outputs take turns in a few buffers."""
 
+_Work = tuple[list[Handle], tuple[Grid, ...]]
+"""The bind groups and the grids of a batch's commands."""
+
 
 @dataclass
 class _Batch:
     commands: slice
-    groups: list[Handle]
-    grids: tuple[Grid, ...] = ()
-    is_steady: bool = False
-    """Whether its latest run was like the one before."""
+    recent: tuple[_Work, ...] = ()
+    """Of its last two runs."""
+    expected: _Work | None = None
     encoded: Handle | None = None
+    """The expected work, ready to be submitted."""
 
 
 class PreparedOutline:
@@ -46,7 +49,7 @@ class PreparedOutline:
         while start < len(commands):
             size = BATCHES[min(len(self._batches), len(BATCHES) - 1)]
             size += size // 2 * (len(commands) - start <= size + size // 2)  # a short rest is not worth a submit
-            self._batches.append(_Batch(slice(start, start + size), []))
+            self._batches.append(_Batch(slice(start, start + size)))
             start += size
 
     def update(self, tape: Tape, buffers: Sequence[int], handles: Mapping[int, tuple[Handle, int]]) -> None:
@@ -84,8 +87,7 @@ class PreparedOutline:
         if self._ever_bound.isdisjoint(released):
             return
         self._buffers, self._groups = (), [None] * len(self._groups)
-        for batch in self._batches:
-            batch.groups, batch.is_steady, batch.encoded = [], False, None
+        self._batches = [_Batch(batch.commands) for batch in self._batches]
         self._variants = [
             {key: group for key, group in variants.items() if released.isdisjoint(key)} for variants in self._variants
         ]
@@ -97,17 +99,18 @@ class PreparedOutline:
     def submit(self) -> None:
         for batch in self._batches:
             encoded, batch.encoded = batch.encoded, None  # submitting one twice would abort the process
-            groups, grids = self._groups[batch.commands], self._grids[batch.commands]
-            batch.is_steady = groups == batch.groups and grids == batch.grids
-            batch.groups, batch.grids = groups, grids
-            self._gpu.submit(encoded if encoded is not None and batch.is_steady else self._encode(batch))
+            work = self._groups[batch.commands], self._grids[batch.commands]
+            self._gpu.submit(encoded if encoded is not None and work == batch.expected else self._encode(batch, work))
+            # Runs that are all alike, or that take turns in two sets of buffers, go on like the one before this.
+            batch.expected = batch.recent[-1] if work in batch.recent else None
+            batch.recent = *batch.recent[-1:], work
 
     def encode_ahead(self) -> None:
         for batch in self._batches:
-            if batch.is_steady and batch.encoded is None:
-                batch.encoded = self._encode(batch)
+            if batch.expected and batch.encoded is None:
+                batch.encoded = self._encode(batch, batch.expected)
 
-    def _encode(self, batch: _Batch) -> Handle:
+    def _encode(self, batch: _Batch, work: _Work) -> Handle:
         encoder = self._gpu.encoder()
-        self._gpu.encode_pass(encoder, zip(self._pipelines[batch.commands], batch.groups, batch.grids))
+        self._gpu.encode_pass(encoder, zip(self._pipelines[batch.commands], *work))
         return encoder
