@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from ortwgpu.providers.placement import assign
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+    from ortwgpu.real.session import OnnxRuntimeSession
     from ortwgpu.runtime.binding import IOBinding
     from ortwgpu.runtime.values import OrtValue, copy_tensors
     from ortwgpu.session import InferenceSession
@@ -54,6 +55,7 @@ _HOMES = {
     "InferenceSession": "session",
     "KernelRegistry": "providers",
     "NodeArg": "graph.loading.signature",
+    "OnnxRuntimeSession": "real.session",
     "OrtValue": "runtime.values",
     "WebGpuExecutionProvider": "providers.webgpu",
     "assign": "providers.placement",
@@ -87,6 +89,7 @@ __all__ = [
     "KernelRegistry",
     "ModelMetadata",
     "NodeArg",
+    "OnnxRuntimeSession",
     "OrtEpAssignedNode",
     "OrtEpAssignedSubgraph",
     "OrtEpDevice",

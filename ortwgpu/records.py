@@ -25,6 +25,8 @@ class Assignment:
     cause: str = "claimed"
     """The reason in a word: "claimed", "fused" and "shape arithmetic" are normal; the others are fallbacks:
     "no kernel", "opset", "type", "attribute", "device limit", "forced"."""
+    remedy: str = ""
+    """What would keep a fallback on the device, if that is known."""
 
     @property
     def is_fallback(self) -> bool:
@@ -152,6 +154,7 @@ class Stage(Displayable):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     previous: Stage | None = field(default=None, compare=False)
+    opsets: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def added(self) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ import os
 from pathlib import Path
 
 # Importing a module of views registers them.
-from ortwgpu.display import experiments, log_views, session_view, stage_views, webgpu_views  # noqa: F401
+from ortwgpu.display import experiments, log_views, real_views, session_view, stage_views, webgpu_views  # noqa: F401
 from ortwgpu.display.as_html import as_html, as_page
 from ortwgpu.display.as_text import as_text
 from ortwgpu.display.blocks import Picture, walk

@@ -49,7 +49,8 @@ def view_values(values: Iterable[ir.Value]) -> dict[str, ValueView]:
 def snapshot(graph: ir.Graph, name: str, description: str) -> Stage:
     inputs = tuple(name_of(value) for value in graph.inputs if value.const_value is None)
     nodes, values = tuple(_view_nodes(graph, None)), view_values(all_values(graph))
-    return Stage(name, description, nodes, values, inputs, tuple(map(name_of, graph.outputs)))
+    outputs = tuple(map(name_of, graph.outputs))
+    return Stage(name, description, nodes, values, inputs, outputs, opsets=dict(graph.opset_imports))
 
 
 def _view_nodes(graph: ir.Graph, parent: str | None) -> Iterator[NodeView]:

@@ -53,6 +53,8 @@ class LoggedSession:
     placed: list[Placed] = field(default_factory=list)
     refusals: dict[str, set[Refusal]] = field(default_factory=dict)
     """By node name."""
+    refused_by: set[str] = field(default_factory=set)
+    """The providers that lacked a kernel, as the log calls them: "webgpu"."""
     copies: list[AddedCopy] = field(default_factory=list)
 
     def refuse(self, node: str, op_type: str | None, cause: str, reason: str) -> None:
@@ -80,6 +82,7 @@ def _read_message(text: str, session: LoggedSession) -> None:
         # The message is the same whether the operator, its opset or its types are what is missing.
         reason = f"ORT found no {found['provider']} kernel for {found['op']} at this opset with these types"
         session.refuse(found["node"], found["op"], "no kernel", reason)
+        session.refused_by.add(found["provider"].lower().removesuffix("executionprovider"))
     elif found := _FORCED.search(text):
         session.refuse(found["node"], None, "forced", "forceCpuNodeNames names it")
     elif found := _CPU_PREFERRED.search(text):

@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ortwgpu.analysis.log_lines import LogSource, read_lines, source_name
+from ortwgpu.analysis.ort_log.causes import refine, shape_nodes
 from ortwgpu.analysis.ort_log.messages import AddedCopy, LoggedSession, Placed, read_sessions
 from ortwgpu.analysis.ort_log.saved_graph import (
     COPY_OPS,
@@ -24,7 +25,7 @@ from ortwgpu.errors import InvalidArgument, listing
 from ortwgpu.graph import snapshot
 from ortwgpu.graph.passes.copies import FROM_HOST, is_copy
 from ortwgpu.ir.annotations import CAUSED_BY
-from ortwgpu.ir.nodes import UniqueNames, name_of, present, readers_of
+from ortwgpu.ir.nodes import UniqueNames, name_of, present, readers_of, sources_of
 from ortwgpu.providers.base import CPU
 from ortwgpu.providers.placement import assign
 from ortwgpu.records import Assignment, Copy, Stage
@@ -76,7 +77,7 @@ def read_ort_log(
     index = _choose_session(sessions, session, graph, file_name)
     logged = sessions[index]
 
-    assignments, copies, stage = _from_log_alone(logged) if graph is None else _from_log_and_graph(logged, graph)
+    assignments, copies, stage = _from_log_alone(logged) if graph is None else explain_graph(logged, graph)
     notes = _open_questions(logged, assignments, graph)
     if len(sessions) > 1:
         notes.insert(0, f"The log holds {len(sessions)} sessions. This is session={index}, counting from 0.")
@@ -129,18 +130,25 @@ def _from_log_alone(logged: LoggedSession) -> tuple[list[Assignment], list[Copy]
     return assignments, copies, None
 
 
-def _from_log_and_graph(logged: LoggedSession, graph: ir.Graph) -> tuple[list[Assignment], list[Copy], Stage]:
+def explain_graph(logged: LoggedSession, graph: ir.Graph) -> tuple[list[Assignment], list[Copy], Stage]:
+    """Put each node of the saved graph where the log has it, with its reason."""
     nodes = list(graph.all_nodes())
     providers = find_providers(logged, nodes)
+    rows = {}
     for node, name in zip(nodes, _distinct_names([(name_of(node), node.op_type) for node in nodes])):
-        row = _assignment(name, Placed(name_of(node), node.op_type, providers[node]), logged)
-        assign(node, row.provider, reason=row.reason, cause=row.cause)
+        rows[node] = _assignment(name, Placed(name_of(node), node.op_type, providers[node]), logged, sources_of(node))
         node.name = name
     for node in filter(is_copy, nodes):
         _explain_copy(node, providers)
+        del rows[node]
+    on_shapes, cause_copies = shape_nodes(graph), {name for node in nodes for name in CAUSED_BY.get(node) or ()}
+    for node, row in rows.items():
+        if row.provider == CPU:
+            row = rows[node] = refine(row, node, node in on_shapes, row.node in cause_copies, logged.refused_by)
+        assign(node, row.provider, reason=". ".join(filter(None, [row.reason, row.remedy])), cause=row.cause)
     description = "The graph that ONNX Runtime ran, after its optimizers and with its copies."
     stage = snapshot.snapshot(graph, "with copies", description)
-    return snapshot.assignments(graph), snapshot.copies(graph, is_captured=False), stage
+    return list(rows.values()), snapshot.copies(graph, is_captured=False), stage
 
 
 def _distinct_names(nodes: Sequence[tuple[str, str]]) -> list[str]:
@@ -152,12 +160,11 @@ def _distinct_names(nodes: Sequence[tuple[str, str]]) -> list[str]:
     return list(given)
 
 
-def _assignment(name: str, placed: Placed, logged: LoggedSession) -> Assignment:
-    refusals = sorted(
-        (each.cause, each.reason)
-        for each in logged.refusals.get(placed.node, ())
-        if each.op_type in (None, placed.op_type)
-    )
+def _assignment(name: str, placed: Placed, logged: LoggedSession, sources: tuple[str, ...] = ()) -> Assignment:
+    own = [each for each in logged.refusals.get(placed.node, ()) if each.op_type in (None, placed.op_type)]
+    # An optimizer makes a CPU node only out of nodes that were already there.
+    inherited = [each for source in sources for each in logged.refusals.get(source, ())]
+    refusals = sorted((each.cause, each.reason) for each in own or inherited[:1])
     if placed.provider == UNKNOWN_PROVIDER:
         cause, reason = "unknown", f"the log puts unnamed {placed.op_type} nodes on more than one provider"
     elif placed.provider == CPU and refusals:
@@ -165,8 +172,8 @@ def _assignment(name: str, placed: Placed, logged: LoggedSession) -> Assignment:
     elif placed.provider == CPU and not logged.only_provider:
         cause, reason = "unknown", "the log gives no reason"
     else:
-        cause, reason = "claimed", "the log places it here"
-    return Assignment(name, placed.op_type, placed.provider, reason, cause=cause)
+        cause, reason = "fused" if len(sources) > 1 else "claimed", "the log places it here"
+    return Assignment(name, placed.op_type, placed.provider, reason, sources, cause)
 
 
 def _explain_copy(node: ir.Node, providers: Mapping[ir.Node, str]) -> None:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import Counter, defaultdict
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from ortwgpu.analysis.ort_log.messages import LoggedSession
 from ortwgpu.errors import InvalidArgument, OrtError
 from ortwgpu.graph.loading.source import read_proto
 from ortwgpu.graph.passes.copies import FROM_HOST, TO_HOST
-from ortwgpu.ir.nodes import dims_of, name_of
+from ortwgpu.graph.shapes.inference import Inference
+from ortwgpu.ir.nodes import dims_of, name_of, present, subgraphs
+from ortwgpu.ir.schemas import NHWC_DOMAIN
 from ortwgpu.providers.base import CPU
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 COPY_OPS = (FROM_HOST, TO_HOST)
 UNKNOWN_PROVIDER = "unknown"
+_OWN_LAYOUTS = (NHWC_DOMAIN, "com.microsoft.nchwc")
 
 # A device's kernels read their first input from the device and write their outputs there, except for these.
 _READS_FROM_HOST = {FROM_HOST, "If", "Loop", "Scan", "Range", "ConstantOfShape"}
@@ -30,27 +33,44 @@ def load_saved_model(source: ModelSource) -> ir.Model:
     if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
         raise InvalidArgument(f"optimized_model is a path, bytes or a ModelProto, not {type(source).__name__}.")
     try:
-        model = ir.from_proto(read_proto(source)[0])
+        proto, path = read_proto(source)
     except OrtError as error:
         raise type(error)(f"The optimized model does not open. {error.message}") from error
+    model = ir.from_proto(proto)
+    if path is not None:
+        ir.external_data.set_base_dir(model.graph, path.parent)
     _infer_shapes(model)
     return model
 
 
 def _infer_shapes(model: ir.Model) -> None:
-    """onnx does not know ORT's copy nodes, but to shapes they are the same as Identity."""
-    for node in model.graph.all_nodes():
-        model.opset_imports.setdefault(node.domain, 1)  # ORT leaves its internal domains out
-    copies = {node: node.op_type for node in model.graph.all_nodes() if node.op_type in COPY_OPS}
-    for node in copies:
-        node.op_type = "Identity"
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
-    for node, op_type in copies.items():
-        node.op_type = op_type
-    # For a size that it does not know, onnx invents a name that would mean nothing to the reader.
-    for value in (value for node in model.graph.all_nodes() for value in node.outputs):
+    """ORT saves the types of some values at most."""
+    for node in model.graph.all_nodes():  # and it leaves out its internal domains
+        model.opset_imports.setdefault(node.domain, model.opset_imports.get("", 1) if node.domain == NHWC_DOMAIN else 1)
+    known = {dim for value in model.graph.inputs for dim in dims_of(value) or ()}
+    _infer_graph(model.graph, Inference(model))
+    # For a size that it does not know, inference invents a name that would mean nothing to the reader.
+    for value in [*model.graph.inputs, *(value for node in model.graph.all_nodes() for value in node.outputs)]:
         if dims := dims_of(value):
-            value.shape = ir.Shape([None if str(dim).startswith("unk__") else dim for dim in dims])
+            value.shape = ir.Shape([dim if isinstance(dim, int) or dim in known else None for dim in dims])
+
+
+def _infer_graph(graph: ir.Graph, inference: Inference) -> None:
+    for node in graph:
+        for subgraph in subgraphs(node):
+            _infer_graph(subgraph, inference)
+        saved_shapes, inputs = [value.shape for value in node.outputs], present(node.inputs)
+        if node.op_type in COPY_OPS:
+            node.outputs[0].type, node.outputs[0].shape = inputs[0].type or node.outputs[0].type, inputs[0].shape
+        elif node.op_type.endswith("LayerNormalization") and not node.domain:  # ORT has these in every opset
+            node.outputs[0].type, node.outputs[0].shape = inputs[1].type, inputs[0].shape
+        elif node.domain in _OWN_LAYOUTS:
+            node.outputs[0].type = node.outputs[0].type or inputs[0].type
+        else:
+            with contextlib.suppress(OrtError, OSError):  # the file of external data need not be there
+                inference.infer(node, strict=False)
+        for value, saved in zip(node.outputs, saved_shapes):
+            value.shape = saved if value.shape is None else value.shape
 
 
 def is_graph_of(session: LoggedSession, nodes: list[ir.Node]) -> bool:

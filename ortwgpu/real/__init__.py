@@ -1,0 +1,1 @@
+"""The real ONNX Runtime, beside ours. Only `child.py` and `intercept.py` import it."""

@@ -1,0 +1,51 @@
+"""The model as ONNX Runtime gets it: the user's own graph, with a name for every node that lacked one.
+
+ONNX Runtime's log knows nodes only by name. The names are those that our own sessions give, so the two can be compared.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from ortwgpu.graph.history import History
+from ortwgpu.graph.loading.load import load
+from ortwgpu.graph.loading.source import read_model
+from ortwgpu.options import SessionOptions
+
+_ALIGNMENT = 64
+
+
+class TemporaryFolder:
+    """It is removed when nothing refers to it any more."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="ortwgpu-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+class ModelFiles:
+    """The weights are on disk only, so that they take memory in one process. Variants of a session share them."""
+
+    def __init__(self, model: Any, options: SessionOptions) -> None:
+        source, history = read_model(model, options), History()
+        self.name, self.original_path = source.name, source.path
+        self.model = load(source, options, history)
+        self.calls = history.calls
+        self._folder = TemporaryFolder()
+        self.path = self._folder.path / "model.onnx"
+        proto = ir.serde.serialize_model(self.model)
+        with (self._folder.path / "weights").open("wb") as weights:
+            for tensor in proto.graph.initializer:
+                if tensor.name in source.weights:
+                    offset = weights.seek(-(-weights.tell() // _ALIGNMENT) * _ALIGNMENT)
+                    length = weights.write(ir.Tensor(source.weights[tensor.name]).tobytes())
+                    del tensor.external_data[:]
+                    for key, value in {"location": "weights", "offset": offset, "length": length}.items():
+                        tensor.external_data.add(key=key, value=str(value))
+        self.path.write_bytes(proto.SerializeToString())

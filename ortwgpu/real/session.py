@@ -1,0 +1,288 @@
+"""`OnnxRuntimeSession`: the real ONNX Runtime in a child process, with the views of one of our sessions."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+import onnx_ir as ir
+
+from ortwgpu.analysis.arguments import whole_number
+from ortwgpu.analysis.ort_log.messages import read_sessions
+from ortwgpu.analysis.profile import WARM_UP_RUNS, Profile
+from ortwgpu.analysis.progress import progress
+from ortwgpu.displayable import Displayable, Table
+from ortwgpu.ep_devices import CPU, WEBGPU
+from ortwgpu.errors import InvalidArgument, OrtError, Unimplemented
+from ortwgpu.feeds import seeded_feeds
+from ortwgpu.graph.fates import Fate
+from ortwgpu.graph.loading.signature import NodeArg, Signature
+from ortwgpu.graph.loading.source import ModelSource, read_model
+from ortwgpu.imports import import_whole
+from ortwgpu.options import GraphOptimizationLevel, SessionOptions
+from ortwgpu.providers.trace import Trace
+from ortwgpu.real import drivers
+from ortwgpu.real.decisions import Decisions
+from ortwgpu.real.model_files import ModelFiles, TemporaryFolder
+from ortwgpu.real.process import OrtProcess
+from ortwgpu.real.settings import Providers, own_options, plain_providers, plain_settings
+from ortwgpu.real.timing import timed_runs
+from ortwgpu.real.values import run_observed
+from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, Stages, Summary, Transfer
+from ortwgpu.session import Feeds, InferenceSession
+
+_VERBOSE, _ERRORS_ONLY = 0, 3
+_SAVE_WEIGHTS_APART = {
+    "session.optimized_model_external_initializers_file_name": "optimized.weights",
+    "session.optimized_model_external_initializers_min_size_in_bytes": "4096",
+}
+
+
+class OnnxRuntimeSession(Displayable):
+    """A model in the real ONNX Runtime, with any provider that it has. The default is WebGPU, then the CPU.
+
+    ONNX Runtime lives in a process of its own. If it aborts or is interrupted, the next call starts a new one.
+    """
+
+    def __init__(self, model: Any, sess_options: Any = None, providers: Sequence[Any] | None = None) -> None:
+        self._options = own_options(sess_options)
+        self._providers = plain_providers(providers, self._options)
+        self._files = model if isinstance(model, ModelFiles) else ModelFiles(model, self._options)
+        self._signature = Signature.of(self._files.model.graph)
+        self._folder = TemporaryFolder()
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self._started = drivers.start(self.get_providers())
+        try:
+            self._decisions = self._open_and_read_log()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_and_read_log(self) -> Decisions:
+        process, saved = self._started.process, self._folder.path / "optimized.onnx"
+        process.take_log()
+        entries = self._options.config_entries | _SAVE_WEIGHTS_APART
+        self._open(
+            process, "main", log_severity_level=_VERBOSE, optimized_model_filepath=str(saved), config_entries=entries
+        )
+        lines = process.take_log()
+        self.log = "".join(f"{line.text}\n" for line in lines)
+        """What ONNX Runtime logged, verbosely, while it made the session."""
+        return Decisions(self._files, read_sessions(lines)[-1], saved)
+
+    def _open(
+        self,
+        process: OrtProcess,
+        key: str,
+        model: Path | None = None,
+        providers: Providers | None = None,
+        **changes: Any,
+    ) -> None:
+        settings = plain_settings(self._options) | {"log_severity_level": _ERRORS_ONLY} | changes
+        process.ask("open", key, str(model or self._files.path), settings, providers or self._providers)
+
+    def _process(self) -> OrtProcess:
+        if self._is_closed:
+            raise InvalidArgument("This session is closed. Its views still work, but it cannot run.")
+        if not self._started.process.is_open:
+            self._started = drivers.start(self.get_providers())
+            self._open(self._started.process, "main")
+        return self._started.process
+
+    def close(self) -> None:
+        """End ONNX Runtime's process, and free its memory. The views remain."""
+        self._is_closed = True
+        self._started.process.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def variant(self, providers: Sequence[Any] | None = None, **options: Any) -> OnnxRuntimeSession:
+        """A new session on the same model, with other providers or other `SessionOptions` fields."""
+        changed = copy.deepcopy(self._options)
+        for name, value in options.items():
+            setattr(changed, name, value)
+        return OnnxRuntimeSession(self._files, changed, providers or self._providers)
+
+    def in_ortwgpu(self, providers: Sequence[Any] | None = None, **options: Any) -> InferenceSession:
+        """The same model in one of our sessions, with these providers and `SessionOptions` fields."""
+        return InferenceSession(self._files.path, SessionOptions(**options), providers)
+
+    # Running
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[Any]:
+        """The named outputs as numpy arrays; all of them, in order, for None."""
+        names = [name for _, name in self._signature.find_outputs(output_names)]
+        return self._ask("run", "main", names, self._checked(input_feed))[0]
+
+    def wall_time_us(self, feeds: Feeds) -> float:
+        """Of one run, without the way to the child process and back."""
+        return self._ask("time", "main", self._checked(feeds))
+
+    def run_traced(self, feeds: Feeds, trace: Trace) -> list[Any]:
+        """Run, and show the trace's observer each node of the main graph with its outputs."""
+        if trace.observer is None:
+            raise Unimplemented("ONNX Runtime's runs are timed by its own profiler: call .profile().")
+        values = run_observed(self.running_model, self._checked(feeds), trace.observer, self._run_as_it_is)
+        return [values.get(each.name) for each in self._signature.outputs]
+
+    def _run_as_it_is(self, model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+        """A form of the optimized graph, with each node on the provider that it has in the session."""
+        on_cpu = {"forceCpuNodeNames": "\n".join(row.node for row in self.assignments if row.provider == CPU)}
+        changes = on_cpu | {"enableGraphCapture": "0"}
+        providers = [(name, own | changes if name == WEBGPU else own) for name, own in self._providers]
+        with self._lock:
+            process, path = self._process(), self._folder.path / "opened.onnx"
+            path.write_bytes(model.SerializeToString())
+            level = int(GraphOptimizationLevel.ORT_DISABLE_ALL)
+            self._open(process, "opened", path, providers, graph_optimization_level=level)
+            outputs = self._ask("run", "opened", None, feeds)[0]
+            process.ask("close", "opened")
+        return outputs
+
+    def _ask(self, request: str, *arguments: Any) -> Any:
+        with self._lock:
+            try:
+                return self._process().ask(request, *arguments)
+            except OrtError as error:
+                if "requires f16" in error.message and self.adapter and self.adapter.is_software:
+                    help_ = f"{self.adapter.name} lacks float16. Mesa's lavapipe has it: {drivers.LAVAPIPE_HELP}"
+                    raise type(error)(f"{error.message.strip()} {help_}") from None
+                raise
+
+    def _checked(self, feeds: Feeds) -> dict[str, Any]:
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgument(f"The feeds are a dict of inputs by name, not {type(feeds).__name__}.")
+        return self._signature.check({name: _as_numpy(feed) for name, feed in feeds.items()})
+
+    # What the model is
+
+    def get_inputs(self) -> list[NodeArg]:
+        return copy.deepcopy(list(self._signature.inputs.values()))
+
+    def get_outputs(self) -> list[NodeArg]:
+        return copy.deepcopy(self._signature.outputs)
+
+    def get_providers(self) -> list[str]:
+        return [name for name, _ in self._providers]
+
+    def get_session_options(self) -> SessionOptions:
+        return copy.deepcopy(self._options)
+
+    def example_feeds(self, seed: int = 0) -> dict[str, Any]:
+        """Seeded inputs that fit the model's signature."""
+        return seeded_feeds(self.get_inputs(), seed)
+
+    @property
+    def source(self) -> ModelSource:
+        """The model as it was read. Its weights are read from disk again each time."""
+        return read_model(self._files.path)
+
+    @property
+    def model_path(self) -> Path | None:
+        return self._files.original_path
+
+    # What was decided
+
+    @property
+    def version(self) -> str:
+        """Of ONNX Runtime, and of its WebGPU plugin if that is in use."""
+        return self._started.version
+
+    @property
+    def adapter(self) -> Adapter | None:
+        return self._started.adapter
+
+    @property
+    def node_counts(self) -> dict[str, int]:
+        """For each provider, how many nodes ONNX Runtime's log says it has, copy nodes included."""
+        return dict(self._decisions.node_counts)
+
+    @property
+    def running_model(self) -> ir.Model:
+        """The graph that runs, copy nodes included. It is for reading only."""
+        return self._decisions.model
+
+    @property
+    def assignments(self) -> Table[Assignment]:
+        return Table(self._decisions.assignments, Assignment)
+
+    @property
+    def copies(self) -> Table[Copy]:
+        return Table(self._decisions.copies, Copy)
+
+    @property
+    def transfers(self) -> Table[Transfer]:
+        return Table(self._decisions.transfers, Transfer)
+
+    @property
+    def stages(self) -> Stages:
+        """Two of them: "loaded", and "with copies"."""
+        return self._decisions.stages
+
+    def why(self, node: str) -> Fate:
+        """What became of one of the model's nodes, and why."""
+        return self._decisions.fates.why(node)
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        captures = dict(self._providers).get(WEBGPU, {}).get("enableGraphCapture") == "1"
+        return Summary(
+            model_name=self._files.name,
+            providers=tuple(self.get_providers()),
+            capabilities={},
+            adapter=self.adapter,
+            assignments=self.assignments,
+            copies=self.copies,
+            transfers=self.transfers,
+            stages=self.stages,
+            deterministic=self._options.use_deterministic_compute,
+            capture=CaptureStatus(WEBGPU if self.adapter else None, captures, 0, 0, Table()),
+        )
+
+    def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:
+        """A picture of the graph that runs, of one folded region, or of the nodes around one."""
+        return self.stages[-1].graph(region, around=around, radius=radius)
+
+    def profile(self, feeds: Feeds | None = None, *, runs: int = 5, cold: bool = True) -> Profile:
+        """Where the time goes, by ONNX Runtime's own profiler."""
+        runs, feeds = whole_number("runs", runs), self._checked(self.example_feeds() if feeds is None else feeds)
+        untimed = []
+        with self._lock:
+            prefix = str(self._folder.path / "profile")
+            self._open(self._process(), "profiled", enable_profiling=True, profile_file_prefix=prefix)
+            for _ in progress(range(WARM_UP_RUNS + runs), "Profiling"):
+                self._ask("time", "profiled", feeds)
+                untimed.append(self._ask("time", "main", feeds))
+            path = Path(self._ask("close", "profiled"))
+        timed = timed_runs(path, self.get_providers()[0])
+        path.unlink()
+        median = sorted(timed[WARM_UP_RUNS:], key=lambda run: run.wall_us)[(runs - 1) // 2]
+        name, providers, first = f"{self._files.name} in ONNX Runtime", tuple(self.get_providers()), timed[0]
+        return Profile(
+            name,
+            providers,
+            self.adapter,
+            median,
+            first if cold else None,
+            tuple(untimed[WARM_UP_RUNS:]),
+            tuple(timed[WARM_UP_RUNS:]),
+        )
+
+    def inspect(self, feeds: Feeds | None = None) -> Any:
+        """Every intermediate value of one run: see `ortwgpu.analysis.inspect`."""
+        return import_whole("ortwgpu.analysis.inspect").inspect(self, feeds)
+
+
+def _as_numpy(feed: Any) -> Any:
+    """An OrtValue, ours or ONNX Runtime's, cannot leave this process."""
+    return feed.numpy() if type(feed).__name__ == "OrtValue" else feed
