@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from ortwgpu import OrtError
 from ortwgpu.analysis.review import RULES
 from ortwgpu.providers.webgpu.options import WebGpuOptions
 from tests.docs import operators
+from tests.providers.cpu.oracle import cpu_session, normal, one_node
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -58,4 +60,15 @@ def test_every_rule_is_described():
 
 
 def test_the_operator_page_is_current():
-    assert text_of("operators.md") == operators.page(), "run `make operators`"
+    stored, current = text_of("operators.md"), operators.page()
+    if operators.REFUSED not in stored:  # that list is of other releases of onnx and onnxruntime
+        stored, current = (text[: text.index("## Refused")] for text in (stored, current))
+    assert stored == current, "run `make operators`"
+
+
+def test_what_the_operator_page_calls_refused_is_refused():
+    for domain, op_types in operators.refused_operators().items():
+        for op_type in op_types:
+            model, _ = one_node(op_type, normal(1, 1, 2, 2), domain=domain)
+            with pytest.raises(OrtError, match=op_type):
+                cpu_session(model)

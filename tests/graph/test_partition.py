@@ -120,6 +120,11 @@ def test_a_node_that_nobody_runs_is_named_with_every_refusal():
     assert "Fake does not take it" in error.message
 
 
+def test_a_model_in_onnx_runtimes_own_layout_says_how_to_get_a_portable_one():
+    model = parse("(float[1,8,2,2] x) => (y) { y = com.microsoft.nchwc.ReorderInput(x) }", com_microsoft_nchwc=1)
+    refused("NOT_IMPLEMENTED", "save it again with .* ORT_ENABLE_EXTENDED", session, model)
+
+
 def test_a_provider_from_a_notebook_cell_runs_its_own_operator():
     class Mine(ortwgpu.ExecutionProvider):
         name, kernels = "Mine", ortwgpu.KernelRegistry()

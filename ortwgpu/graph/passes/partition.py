@@ -21,6 +21,7 @@ from ortwgpu.providers.placement import assign, placement_of, short_name
 
 SMALL = 100
 """Elements in the largest float tensor that still counts as shape arithmetic."""
+_LAID_OUT_BY_ONNX_RUNTIME = {("com.microsoft", name) for name in ("NhwcFusedConv", "NhwcMaxPool", "QLinearConv")}
 
 _SHAPE_ARITHMETIC = Refusal(
     "shape arithmetic",
@@ -96,7 +97,13 @@ def _nobody_runs(node: ir.Node, refusals: list[tuple[str, Refusal]]) -> Exceptio
             hint = "It came with a later opset."
         message = f"The operator of {describe(node)} is not in ONNX opset {opset_of(node)}. {hint}"
         return InvalidGraph(message, node.name)
-    return Unimplemented(" ".join([f"No provider runs {describe(node)}.", *_explain(refusals)]), node.name)
+    sentences = [f"No provider runs {describe(node)}.", *_explain(refusals)]
+    if node.domain == "com.microsoft.nchwc" or (node.domain, node.op_type) in _LAID_OUT_BY_ONNX_RUNTIME:
+        sentences.append(
+            "ONNX Runtime saved this model in a layout for one kind of processor. Open the original, or save it again "
+            "with graph_optimization_level ORT_ENABLE_EXTENDED."
+        )
+    return Unimplemented(" ".join(sentences), node.name)
 
 
 def _refuse_cpu_nodes(graph: ir.Graph, providers: Sequence[ExecutionProvider]) -> None:

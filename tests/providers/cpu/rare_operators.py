@@ -111,6 +111,8 @@ case("MaxUnpool", normal(1, 1, 3), i64([[[0, 2, 3]]]), kernel_shape=[2], strides
 regions = normal(2, 2, 6, 7), f32([[0, 0, 5, 5], [1.5, 2, 9, 3], [2, 2, 2, 2]]), i64([0, 1, 1])
 ALIGNING = {"sampling_ratio": (0, 2), "coordinate_transformation_mode": ("half_pixel", "output_half_pixel")}
 case("RoiAlign", *regions, mode=("avg", "max"), output_height=2, output_width=3, spatial_scale=0.75, **ALIGNING)
+corners = f32([[0, 0, 0, 6, 5], [1, 1, 3, 9, 4], [1, -5, -3, 2, 2], [0, 4, 4, 1, 1], [0, 20, 20, 30, 30]])
+case("MaxRoiPool", regions[0], corners, pooled_shape=([2, 3], [7, 7]), spatial_scale=(1.0, 0.5))
 boxes = abs(normal(2, 12, 4)) * 2, abs(normal(2, 3, 12))
 case("NonMaxSuppression", *boxes, i64([3]), f32([0.2]), f32([0.4]), center_point_box=(0, 1))
 case("NonMaxSuppression", *boxes, i64(20), f32(0.1))
@@ -160,3 +162,15 @@ for narrow in ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
 eight_bits = normal(2, 3).astype(ml_dtypes.float8_e4m3fn)
 case("DequantizeLinear", eight_bits, f32([0.5, 2, 3]), constants=[0])
 case("BatchNormalization", normal(5), *f32([[2], [3], [4], [5]]))
+
+MICROSOFT = {"domain": "com.microsoft"}
+case("ExpandDims", normal(2, 3), np.int32(-1), **MICROSOFT)
+case("GatherND", normal(3, 4, 2), np.int32([[2, 1], [0, 3]]), **MICROSOFT)
+case("GridSample", normal(1, 2, 4, 5), normal(1, 3, 3, 2), mode=("bilinear", "nearest"), **MICROSOFT)
+case("Inverse", normal(2, 3, 3) + 3 * np.eye(3, dtype=f32), **MICROSOFT)
+case("MatMulInteger16", whole(-9000, 9000, 2, 3, dtype=np.int16), whole(-9000, 9000, 3, 4, dtype=np.int16), **MICROSOFT)
+case("Pad", normal(3, 4), i64([1, 0, 2, 1]), f32([7]), mode=("constant", "reflect"), **MICROSOFT)
+case("Range", i64(2), i64(6), **MICROSOFT)
+case("Range", f32(2), f32(-1), f32(-0.5), **MICROSOFT)
+case("TransposeMatMul", normal(3, 2), normal(3, 4), transA=1, alpha=0.5, **MICROSOFT)
+case("Trilu", normal(3, 4), i64(1), upper=(0, 1), **MICROSOFT)

@@ -107,12 +107,23 @@ def test_resize(mode, transformation, scales):
     assert_matches_onnxruntime("Resize", normal(1, 2, 6, 8), None, np.float32(scales), **attributes)
 
 
+ALPHAS_AND_BETAS = {"activation_alpha": [0.3, 0.7, 0.4, 1.5], "activation_beta": [0.4, 0.6, 0.1]}
+
+
 @pytest.mark.parametrize(
     ("op_type", "gates", "attributes"),
     [
         ("RNN", 1, {"activations": ["Relu", "Tanh"]}),
         ("GRU", 3, {}),
         ("GRU", 3, {"linear_before_reset": 1, "clip": 0.8}),
+        ("RNN", 1, {"activations": ["Softsign", "LeakyRelu"], "activation_alpha": [0.3]}),
+        ("GRU", 3, {"activations": ["HardSigmoid", "Elu", "Sigmoid", "ThresholdedRelu"], **ALPHAS_AND_BETAS}),
+        (
+            "LSTM",
+            4,
+            {"activations": ["HardSigmoid", "Tanh", "ScaledTanh", "Sigmoid", "Affine", "Elu"], **ALPHAS_AND_BETAS},
+        ),
+        ("LSTM", 4, {"activations": ["HardSigmoid", "Tanh", "Tanh"] * 2}),
         ("LSTM", 4, {}),
         ("LSTM", 4, {"input_forget": 1, "clip": 0.8}),
     ],

@@ -44,7 +44,7 @@ def test_softmax_that_was_not_upgraded_keeps_its_old_meaning():
     [
         ("Hardmax", {"opset": 11}, "opset"),
         ("Add", {"opset": 6}, "opset"),
-        ("RNN", {"activations": ["Affine"]}, "attribute"),
+        ("RNN", {"activations": ["Unheard"]}, "attribute"),
         ("FusedConv", {"domain": "com.microsoft", "activation": "Unheard"}, "attribute"),
         ("Attention", {"domain": "com.microsoft", "num_heads": 2, "do_rotary": 1}, "attribute"),
         ("ImageDecoder", {}, "no kernel"),

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
+from ortwgpu.providers.cpu.arrays import Array, computes_in_float32, within_limit
 from ortwgpu.providers.cpu.ops.convolution import windows_of
 from ortwgpu.providers.cpu.ops.reductions import lowest, mean_over
 from ortwgpu.providers.cpu.ops.shapes import pad_with
@@ -142,6 +143,28 @@ def global_average_pool(x: Array) -> Array:
 @computes_in_float32
 def global_max_pool(x: Array) -> Array:
     return x.max(tuple(range(2, x.ndim)), keepdims=True, initial=-np.inf)
+
+
+def _bins(first: int, last: int, count: int) -> list[slice]:
+    """`count` ranges that cover the pixels from `first` to `last`. Neighbours share a pixel that their border cuts."""
+    edges = np.arange(count + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / count)
+    return [slice(max(first + math.floor(a), 0), max(first + math.ceil(b), 0)) for a, b in itertools.pairwise(edges)]
+
+
+@kernel("MaxRoiPool", opsets=since(1))
+@computes_in_float32
+def max_roi_pool(x: Array, regions: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Array:
+    """A region is an image's number and two corners. A bin that lies outside the image gives 0."""
+    height, width = pooled_shape
+    result = np.zeros(within_limit((len(regions), x.shape[1], height, width)), x.dtype)
+    corners = regions[:, 1:] * spatial_scale
+    corners = np.trunc(corners + np.copysign(0.5, corners)).astype(np.int64)  # halves round away from zero
+    for pooled, number, (left, top, right, bottom) in zip(result, regions[:, 0], corners.tolist()):
+        bins = itertools.product(_bins(top, bottom, height), _bins(left, right, width))
+        for place, (rows, columns) in zip(np.ndindex(height, width), bins):
+            if (pixels := x[int(number), :, rows, columns]).size:
+                pooled[:, *place] = pixels.max((1, 2))
+    return result
 
 
 @kernel("LRN", opsets=since(1))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
-from ortwgpu.providers.cpu.ops.activations import NAMED_ACTIVATIONS
+from ortwgpu.providers.cpu.ops.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus, softsign
 from ortwgpu.providers.cpu.ops.products import matmul
 from ortwgpu.providers.cpu.ops.quantization import dynamic_quantize_matmul
 from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
@@ -17,13 +19,34 @@ Activation = Callable[[Array], Array]
 Step = Callable[..., tuple[Array, ...]]
 """From a direction's number, its activations, the projected input and the states, to the new states."""
 
-PLAIN_ACTIVATIONS = {name.lower(): NAMED_ACTIVATIONS[name] for name in ("Relu", "Sigmoid", "Softplus", "Tanh")}
-"""None of these reads `activation_alpha` or `activation_beta`."""
+ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "affine": lambda x, *, alpha=1.0, beta=0.0: alpha * x + beta,
+    "elu": elu,
+    "hardsigmoid": hard_sigmoid,
+    "leakyrelu": leaky_relu,
+    "relu": relu,
+    "scaledtanh": lambda x, *, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x),
+    "sigmoid": sigmoid,
+    "softplus": softplus,
+    "softsign": softsign,
+    "tanh": lambda x: np.tanh(x),
+    "thresholdedrelu": lambda x, *, alpha=1.0: np.where(x > alpha, x, 0),
+}
 
 
 def _unknown_activations(node: ir.Node) -> str | None:
-    unknown = [name for name in node.attributes.get_strings("activations", ()) if name.lower() not in PLAIN_ACTIVATIONS]
+    unknown = [name for name in node.attributes.get_strings("activations", ()) if name.lower() not in ACTIVATIONS]
     return f"its {node.op_type} kernel has no activation {unknown[0]!r}" if unknown else None
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    """A function that has an alpha or a beta takes the next of that list, and its default once the list is used up."""
+    lists = {"alpha": list(alphas), "beta": list(betas)}
+    functions: list[Activation] = []
+    for function in (ACTIVATIONS[name.lower()] for name in names):
+        taken = {key: lists[key].pop(0) for key in inspect.signature(function).parameters if lists.get(key)}
+        functions.append(functools.partial(function, **taken))
+    return functions
 
 
 def _project(x: Array, weights: Array, side: int, quantization: Sequence[Array]) -> Array:
@@ -35,7 +58,7 @@ def _project(x: Array, weights: Array, side: int, quantization: Sequence[Array])
 
 def _unroll(
     step: Step,
-    activations: Sequence[str],
+    functions: list[Activation],
     x: Array,
     w: Array,
     bias: Array | None,
@@ -55,7 +78,6 @@ def _unroll(
         raise ValueError(f"weights of shape {list(w.shape)} do not fit the direction {direction!r}")
     if lengths is not None and lengths.size and not 0 <= lengths.min() <= lengths.max() <= steps:
         raise ValueError(f"`sequence_lens` must lie between 0 and {steps}")
-    functions = [PLAIN_ACTIVATIONS[name.lower()] for name in activations]
     per_side = len(functions) // len(w)
     outputs = np.zeros((steps, len(w), batch, size), x.dtype)
     finals = np.zeros((len(initial_states), len(w), batch, size), x.dtype)
@@ -106,10 +128,8 @@ def rnn(
     def step(side: int, functions: list[Activation], projected: Array, hidden: Array) -> tuple[Array]:
         return (functions[0](_clipped(projected + hidden @ r[side].T, clip)),)
 
-    activations = activations or ["Tanh"] * len(w)
-    outputs = _unroll(
-        step, activations, x, w, _both_biases(bias), lengths, [initial_hidden], r.shape[2], direction, layout
-    )
+    chosen = _activations(activations or ["Tanh"] * len(w), activation_alpha, activation_beta)
+    outputs = _unroll(step, chosen, x, w, _both_biases(bias), lengths, [initial_hidden], r.shape[2], direction, layout)
     return outputs[:output_count]
 
 
@@ -147,8 +167,8 @@ def gru(
         candidate = functions[1](_clipped(projected[:, rest] + recalled, clip))
         return ((1 - update) * candidate + update * hidden,)
 
-    activations = activations or ["Sigmoid", "Tanh"] * len(w)
-    outputs = _unroll(step, activations, x, w, input_bias, lengths, [initial_hidden], size, direction, layout)
+    chosen = _activations(activations or ["Sigmoid", "Tanh"] * len(w), activation_alpha, activation_beta)
+    outputs = _unroll(step, chosen, x, w, input_bias, lengths, [initial_hidden], size, direction, layout)
     return outputs[:output_count]
 
 
@@ -193,8 +213,8 @@ def lstm(
         return let_out * squash_cell(cell), cell
 
     states = [initial_hidden, initial_cell]
-    activations = activations or ["Sigmoid", "Tanh", "Tanh"] * len(w)
+    chosen = _activations(activations or ["Sigmoid", "Tanh", "Tanh"] * len(w), activation_alpha, activation_beta)
     outputs = _unroll(
-        step, activations, x, w, _both_biases(bias), lengths, states, size, direction, layout, quantization[:2]
+        step, chosen, x, w, _both_biases(bias), lengths, states, size, direction, layout, quantization[:2]
     )
     return outputs[:output_count]
