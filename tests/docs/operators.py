@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
+from ortwgpu.graph.rules.repeats import SAVED_COPIES
 from ortwgpu.graph.upgrade.rewriting import UPGRADES
 from ortwgpu.ir.schemas import type_name
 from ortwgpu.providers import CPU, NHWC_DOMAIN
@@ -35,7 +36,7 @@ of a model.
 REFUSED = f"""
 ## Refused
 
-These are in the schemas of onnx {onnx.__version__}, or run on the CPU provider of onnxruntime {onnxruntime.__version__}.
+These are defined by onnx {onnx.__version__}, or run on the CPU in onnxruntime {onnxruntime.__version__}.
 No provider here runs them, so a model that holds one raises `NOT_IMPLEMENTED`, unless you
 [write the kernel](providers.md). [Differences](differences.md#what-the-cpu-provider-refuses) has the refused forms of
 other operators.
@@ -67,7 +68,7 @@ def row(op_type, kernels, has_nhwc, has_numpy):
 
 
 def runs_on_the_cpu(domain, op_type, schema):
-    if CPUExecutionProvider.kernels.has(op_type, domain) or (not domain and op_type in UPGRADES):
+    if CPUExecutionProvider.kernels.has(op_type, domain) or (not domain and op_type in (*UPGRADES, *SAVED_COPIES)):
         return True
     if schema is None or op_type in reference.NEEDS_A_LIBRARY:
         return False

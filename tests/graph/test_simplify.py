@@ -178,3 +178,17 @@ def test_the_callers_model_is_left_alone():
     before = onnx.ModelProto.FromString(model.SerializeToString())
     session(model)
     assert model == before
+
+
+@pytest.mark.parametrize("level", [0, 99])
+def test_copies_that_onnx_runtime_saved_are_left_to_this_session(level):
+    model = "(float[2] x) => (float[2] y) { a = Neg(x) b = MemcpyToHost(a) c = Abs(b) y = MemcpyFromHost(c) }"
+    running = checked(model, {"x": floats(2)}, WEBGPU, level=level)
+    assert not running.copies
+    assert "another session" in running.why("b").reason
+
+
+def test_without_fusion_no_compiler_simplifies_across_steps():
+    model = """(float[3] x) => (bool[3] y, float[3] z) <float big = {1e8}> {
+        d = Sub(x, x) y = IsNaN(d) a = Add(x, big) z = Sub(a, big) }"""
+    checked(model, {"x": np.float32([1, np.inf, 2])}, WEBGPU, level=1, cpu_fallback=False)

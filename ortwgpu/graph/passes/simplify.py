@@ -6,6 +6,7 @@ says of a node goes into the history.
 | rule                 | takes a node                                         | its fate |
 |----------------------|------------------------------------------------------|----------|
 | store_constant       | that is a Constant                                   | folded   |
+| forget_saved_copy    | that is a copy, and makes it an Identity             |          |
 | fold_known_sizes     | that computes with fixed dimensions                  | folded   |
 | FoldConstants        | whose inputs are all constants                       | folded   |
 | drop_idle_node       | that hands on its input as it is                     | merged   |
@@ -27,7 +28,7 @@ from ortwgpu.errors import InvalidGraph
 from ortwgpu.graph.history import History, Outcome, Replaced
 from ortwgpu.graph.rules.constants import FoldConstants, fold_known_sizes, store_constant
 from ortwgpu.graph.rules.function_bodies import InlineFunctionBodies
-from ortwgpu.graph.rules.repeats import MergeRepeats, drop_idle_node
+from ortwgpu.graph.rules.repeats import MergeRepeats, drop_idle_node, forget_saved_copy
 from ortwgpu.graph.rules.restate import RestateShapes
 from ortwgpu.graph.shapes.inference import Inference
 from ortwgpu.graph.upgrade import raise_opset, upgrade
@@ -98,7 +99,7 @@ class _Sweep:
         node.version = node.version or self._opset(node)
         for added in upgrade(node, self.names, self.history):
             self._visit(added)
-        if self._apply([store_constant], node):
+        if self._apply([store_constant, forget_saved_copy], node):
             return
         for subgraph in subgraphs(node):
             self.inference.enter_subgraph(node, subgraph)

@@ -15,6 +15,15 @@ from ortwgpu.ir.schemas import find_schema, opset_of
 
 _KNOWN_DOMAINS = ("", "com.microsoft")
 _SMALL_CONSTANT = 32  # elements
+SAVED_COPIES = ("MemcpyFromHost", "MemcpyToHost")
+
+
+def forget_saved_copy(node: ir.Node) -> Outcome:
+    """ONNX Runtime saves its copy nodes with an optimized model. This session places its own."""
+    if node.domain or node.op_type not in SAVED_COPIES:
+        return None
+    node.op_type = "Identity"
+    return Kept("It was a copy for another session's providers, so here it is an Identity.")
 
 
 def drop_idle_node(node: ir.Node) -> Outcome:
