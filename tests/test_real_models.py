@@ -65,6 +65,18 @@ def test_quantized_minilm_node_by_node():
     assert np.corrcoef(got.ravel(), want.ravel())[0, 1] > 0.999
 
 
+def test_every_node_of_quantized_minilm_has_a_fate():
+    path = minilm("model_quantized.onnx")
+    session = ortwgpu.InferenceSession(path, providers=[WEBGPU, CPU])
+    providers = {row.node: row.provider for row in session.assignments}
+    fates = [session.why(each.name) for each in onnx.load(path).graph.node]
+    assert {"runs", "fused", "folded"} <= {each.fate for each in fates}
+    for each in fates:
+        assert each.reason
+        assert each.runs_as or each.fate not in ("runs", "fused")
+        assert each.provider == (each.runs_as and providers[each.runs_as])
+
+
 def test_float16_minilm():
     model = convert_float_to_float16(onnx.load(minilm()), keep_io_types=True)
     assert_agrees(session_without_copies(model), model, [sentences(12, 7)], 2e-2)

@@ -26,6 +26,14 @@ def test_a_loops_state_may_grow_until_its_condition_ends_it(provider):
 
 
 @each_provider
+def test_a_counter_that_is_declared_as_a_vector_keeps_its_axis(provider):
+    model = """(float[3,2] x) => (y) <int64 turns = {3}, bool yes = {1}> {
+        y = Loop(turns, yes) <body = body (int64[1] i, bool on) => (bool go, float[1,2] row) {
+            go = Identity(on) row = Gather(x, i) }> }"""
+    checked(model, {"x": floats(3, 2)}, provider)
+
+
+@each_provider
 def test_a_scan_walks_its_input(provider):
     model = """(float[2] x, float[n,2] rows) => (float[2] y, float[n,2] sums) {
         y, sums = Scan<num_scan_inputs=1, body = body (float[2] s, float[2] row) => (float[2] t, float[2] u) {
