@@ -9,12 +9,12 @@
  * @param {...Child} children
  */
 export function make(tag, properties = {}, ...children) {
-  const element = document.createElement(tag);
+  const element = fill(document.createElement(tag), ...children);
   for (const [name, value] of Object.entries(properties)) {
     if (name.includes("-") || name === "style") element.setAttribute(name, value);
     else Reflect.set(element, name, value);
   }
-  return fill(element, ...children);
+  return element;
 }
 
 /**
