@@ -95,10 +95,10 @@ class InferenceSession(Displayable):
     def _use(self, providers: Sequence[Any] | None, provider_options: Sequence[Mapping[str, Any]] | None) -> None:
         with finishing_imports():
             from ortwgpu.providers.selection import select_providers
-            from ortwgpu.runtime.build import Build
+            from ortwgpu.runtime.runnable import RunnableModel
         chosen = select_providers(providers, provider_options, self._options)
         with finishing_imports():  # some operators and passes load a library
-            self._build = Build(self._source, self._options, chosen)
+            self._runnable = RunnableModel(self._source, self._options, chosen)
         if logger.isEnabledFor(logging.DEBUG):
             for row in self.assignments:
                 logger.debug("The node %r (%s) runs on %s. %s", row.node, row.op_type, row.provider, row.reason)
@@ -119,7 +119,7 @@ class InferenceSession(Displayable):
         self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[Any]:
         """The named outputs as numpy arrays; all of them, in order, for None."""
-        return self._build.run(output_names, self._build.unwrap(input_feed), run_options, profile=self._profile)
+        return self._runnable.run(output_names, self._runnable.unwrap(input_feed), run_options, profile=self._profile)
 
     def run_async(
         self,
@@ -132,7 +132,7 @@ class InferenceSession(Displayable):
         """Run in a new thread, then call `callback(results, user_data, error)` there. `error` is "" on success."""
         if not callable(callback):
             raise InvalidArgument(f"The callback must be a function, not {type(callback).__name__}.")
-        feeds = self._build.unwrap(input_feed)
+        feeds = self._runnable.unwrap(input_feed)
 
         def run_and_report() -> None:
             try:
@@ -145,7 +145,7 @@ class InferenceSession(Displayable):
 
     def run_traced(self, feeds: Feeds, trace: Trace, run_options: RunOptions | None = None) -> list[Any]:
         """Run, and record in `trace` what happened."""
-        return self._build.run(None, self._build.unwrap(feeds), run_options, trace=trace, profile=self._profile)
+        return self._runnable.run(None, self._runnable.unwrap(feeds), run_options, trace=trace, profile=self._profile)
 
     def run_with_ort_values(
         self,
@@ -168,7 +168,7 @@ class InferenceSession(Displayable):
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not hasattr(iobinding, "output_places"):
             raise InvalidArgument(f"The binding must come from io_binding(), but is {type(iobinding).__name__}.")
-        self._build.run_bound(iobinding, run_options, self._profile)
+        self._runnable.run_bound(iobinding, run_options, self._profile)
 
     def create_ortvalue_from_shape_and_type(
         self, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
@@ -179,7 +179,7 @@ class InferenceSession(Displayable):
 
     def release_captured_graph(self, graph_id: int = 0, *, graph_annotation_id: int = 0) -> None:
         """Drop all tapes. They are kept by input shapes, so the id does not matter."""
-        self._build.executor.release_tapes()
+        self._runnable.executor.release_tapes()
 
     def end_profiling(self) -> str:
         """Write the runs so far as a Chrome trace, and return the file's name. Needs `enable_profiling`."""
@@ -193,11 +193,11 @@ class InferenceSession(Displayable):
         return self._began_ns
 
     def get_tuning_results(self) -> list[dict[str, Any]]:
-        return self._build.tuning_results()
+        return self._runnable.tuning_results()
 
     def set_tuning_results(self, results: Any, *, error_on_invalid: bool = False) -> None:
         """`results` are as `get_tuning_results` gives them, their JSON text, or the path of a JSON file."""
-        self._build.set_tuning_results(results, error_on_invalid)
+        self._runnable.set_tuning_results(results, error_on_invalid)
 
     def disable_fallback(self) -> None:
         """For ONNX Runtime's sake: a failed run is never repeated on other providers."""
@@ -207,18 +207,18 @@ class InferenceSession(Displayable):
     # What the model is
 
     def get_inputs(self) -> list[NodeArg]:
-        return copy.deepcopy(list(self._build.prepared.signature.inputs.values()))
+        return copy.deepcopy(list(self._runnable.prepared.signature.inputs.values()))
 
     def get_outputs(self) -> list[NodeArg]:
-        return copy.deepcopy(self._build.prepared.signature.outputs)
+        return copy.deepcopy(self._runnable.prepared.signature.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return copy.deepcopy(list(self._build.prepared.signature.overridable.values()))
+        return copy.deepcopy(list(self._runnable.prepared.signature.overridable.values()))
 
     def get_modelmeta(self) -> ModelMetadata:
         model = self._source.skeleton
         texts = model.producer_name, model.graph.name, model.graph.doc_string, model.domain, model.doc_string
-        return ModelMetadata(*texts, model.model_version, dict(self._build.metadata))
+        return ModelMetadata(*texts, model.model_version, dict(self._runnable.metadata))
 
     def get_providers(self) -> list[str]:
         return [provider.name for provider in self.providers]
@@ -265,46 +265,51 @@ class InferenceSession(Displayable):
 
     @property
     def providers(self) -> list[ExecutionProvider]:
-        return list(self._build.providers)
+        return list(self._runnable.providers)
 
     @property
     def running_model(self) -> ir.Model:
         """The graph that runs, copy nodes included. It is for reading only."""
-        return self._build.prepared.model
+        return self._runnable.prepared.model
 
     @property
     def assignments(self) -> Table[Assignment]:
-        return self._build.assignments()
+        return self._runnable.assignments()
 
     def why(self, node: str) -> Fate:
         """What became of one of the model's nodes, and why."""
-        return self._build.prepared.why(node)
+        return self._runnable.prepared.why(node)
+
+    @property
+    def fates(self) -> Table[Fate]:
+        """`why` for every node of the model."""
+        return self._runnable.prepared.fates()
 
     @property
     def copies(self) -> Table[Copy]:
-        return self._build.copies()
+        return self._runnable.copies()
 
     @property
     def transfers(self) -> Table[Transfer]:
-        return self._build.executor.transfers()
+        return self._runnable.executor.transfers()
 
     @property
     def stages(self) -> Stages:
-        return self._build.prepared.stages
+        return self._runnable.prepared.stages
 
     @property
     def capture(self) -> CaptureStatus:
-        return self._build.executor.capture_status()
+        return self._runnable.executor.capture_status()
 
     @property
     def memory(self) -> Memory:
         """Bytes on the device, with the latest run's shapes."""
-        return self._build.memory()
+        return self._runnable.memory()
 
     @property
     def compatibility(self) -> dict[str, Compatibility]:
         """How well this model, if it was saved by `optimized_model_filepath`, suits each provider."""
-        return dict(self._build.compatibility)
+        return dict(self._runnable.compatibility)
 
     @property
     def adapter(self) -> Adapter | None:
@@ -325,7 +330,7 @@ class InferenceSession(Displayable):
         return Summary(
             model_name=self._source.name,
             providers=tuple(self.get_providers()),
-            capabilities=self._build.capabilities(),
+            capabilities=self._runnable.capabilities(),
             adapter=self.adapter,
             assignments=self.assignments,
             copies=self.copies,
@@ -334,7 +339,7 @@ class InferenceSession(Displayable):
             deterministic=self._options.use_deterministic_compute,
             capture=self.capture,
             memory=self.memory,
-            notes=(*self._build.prepared.notes, *notes, *self._build.compatibility_notes()),
+            notes=(*self._runnable.prepared.notes, *notes, *self._runnable.compatibility_notes()),
         )
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:

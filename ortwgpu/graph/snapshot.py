@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
 from ortwgpu.graph.passes.copies import FROM_HOST, is_copy
-from ortwgpu.graph.passes.labels import Label, label_of
 from ortwgpu.ir.annotations import CAUSED_BY
 from ortwgpu.ir.nodes import (
     all_graphs,
@@ -69,13 +68,14 @@ def assignments(graph: ir.Graph) -> Table[Assignment]:
     return Table(rows, Assignment)
 
 
-def copies(graph: ir.Graph, is_captured: bool) -> Table[Copy]:
+def copies(graph: ir.Graph, frozen: Collection[str | None] = ()) -> Table[Copy]:
+    """`frozen` names the copy nodes that run once for each set of shapes."""
     branches = (branch for node in graph.all_nodes() if node.op_type == "If" for branch in subgraphs(node))
     in_branches = {node for branch in branches for node in branch.all_nodes()}
-    return Table((_copy_row(n, is_captured, n in in_branches) for n in graph.all_nodes() if is_copy(n)), Copy)
+    return Table((_copy_row(n, n.name in frozen, n in in_branches) for n in graph.all_nodes() if is_copy(n)), Copy)
 
 
-def _copy_row(node: ir.Node, is_captured: bool, in_branch: bool) -> Copy:
+def _copy_row(node: ir.Node, is_frozen: bool, in_branch: bool) -> Copy:
     source, target = present(node.inputs)[0], node.outputs[0]
     producer = source.producer()
     if producer is not None and is_copy(producer):
@@ -93,6 +93,6 @@ def _copy_row(node: ir.Node, is_captured: bool, in_branch: bool) -> Copy:
         dtype=dtype_name(source),
         shape=dims_of(source),
         nbytes=nbytes_of(source),
-        every_run=not in_branch and (not is_captured or label_of(source) == Label.DYNAMIC),
+        every_run=not (in_branch or is_frozen),
         in_branch=in_branch,
     )

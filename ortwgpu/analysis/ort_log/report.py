@@ -148,7 +148,7 @@ def explain_graph(logged: LoggedSession, graph: ir.Graph) -> tuple[list[Assignme
         assign(node, row.provider, reason=". ".join(filter(None, [row.reason, row.remedy])), cause=row.cause)
     description = "The graph that ONNX Runtime ran, after its optimizers and with its copies."
     stage = snapshot.snapshot(graph, "with copies", description)
-    return list(rows.values()), snapshot.copies(graph, is_captured=False), stage
+    return list(rows.values()), snapshot.copies(graph), stage
 
 
 def _distinct_names(nodes: Sequence[tuple[str, str]]) -> list[str]:

@@ -66,7 +66,7 @@ def scene(session: InferenceSession) -> Data:
                 "weights": [name for name in own[fate.node].inputs if name in weights] if fate.node in own else [],
                 "can_move": fate.node in own and fate.runs_as is not None and fate.op_type != "Constant",
             }
-            for fate in session._build.prepared.fates()
+            for fate in session.fates
         ],
         "values": [
             [name, tensor_text(value.dtype, value.shape) + ", constant" * value.is_initializer]

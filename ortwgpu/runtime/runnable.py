@@ -28,7 +28,7 @@ from ortwgpu.runtime.values import OrtValue
 _DEFAULT_RUN_OPTIONS = RunOptions()
 
 
-class Build:
+class RunnableModel:
     def __init__(self, source: ModelSource, options: SessionOptions, providers: list[ExecutionProvider]) -> None:
         self._source, self._options, self.providers = source, options, providers
         self.metadata = saved.metadata_of(source.skeleton)
@@ -102,8 +102,7 @@ class Build:
         return snapshot.assignments(self.prepared.model.graph)
 
     def copies(self) -> Table[Copy]:
-        frozen, rows = self.executor.frozen_copies(), snapshot.copies(self.prepared.model.graph, False)
-        return Table((dataclasses.replace(row, every_run=False) if row.node in frozen else row for row in rows), Copy)
+        return snapshot.copies(self.prepared.model.graph, self.executor.frozen_copies())
 
     def memory(self) -> Memory:
         measured = next((memory for provider in self.providers if (memory := provider.report().memory)), None)
