@@ -132,7 +132,8 @@ def attend_cache(
             writes={"y": Bind(result, 4)},
             threads=result.size // 4,
             workgroup_size=64,
-            uniforms={"parts": parts, "vectors": size // 4},
+            uniforms={"vectors": size // 4},
+            constants={"parts": parts},
             reason="the cache is long, so several workgroups shared each head",
         )
     return result

@@ -38,6 +38,7 @@ fn run(group: u32, thread: u32) {
     }
     let position = max(length, u.tokens) - u.tokens + token;
 
+    if thread == 0u { atomicStore(&highest, 0u); }  // wgpu's C layer does not clear a workgroup's memory
     let q_at = batch * u.q_stride0 + head * u.q_stride1 + token * u.q_stride2;
     for (var feature = thread; feature < {{ size }}u; feature += {{ workgroup_size }}u) {
         query[feature] = query_feature(q_at, feature, position) * u.scale;

@@ -21,6 +21,8 @@ FEW_ROWS = 8
 """Up to here, reading the weights again for each row beats a tiled product."""
 _LARGE = 4_000_000
 """With this many weights there are threads to spare, and each takes longer pieces."""
+_DEEP = 1024
+"""From this K on, one team fills a workgroup even with long pieces."""
 
 
 class Norm(NamedTuple):
@@ -48,13 +50,13 @@ def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple
     if isinstance(weights, Tensor):
         quads, teams = 2 if depth % 8 == 0 else 1, 8 if is_large else 4
     else:
-        quads, teams = 8 // weights.packing.bits, 4 if is_large else 1
+        quads, teams = 8 // weights.packing.bits, 8 if is_large and depth < _DEEP else 1
         if (is_large or target.is_software) and weights.packing.block_words % 4 == 0 and depth % (16 * quads) == 0:
             quads *= 4
     if target.is_software:
         return quads, 1, 8
     pieces = math.ceil(depth / (4 * quads))
-    turns = math.ceil(pieces / ((128 if is_large else 256) // teams))
+    turns = math.ceil(pieces / (32 if is_large else 256 // teams))
     return quads, max(math.ceil(pieces / turns), 4), teams
 
 

@@ -10,6 +10,7 @@ from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.ops.indexing.views import concat
 from ortwgpu.providers.webgpu.ops.products.few_rows import multiply_few_rows
+from ortwgpu.providers.webgpu.ops.products.nbits_tiles import multiply_tiles
 from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights, Packing
 from ortwgpu.providers.webgpu.ops.products.product import multiply
 
@@ -42,7 +43,6 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Activations are never rounded to 8 bits, though an `accuracy_level` of 4 would allow it."""
     weights = PackedWeights.of(k, Packing(K, block_size, bits, accuracy_level), [N], [(b, scales, zero_points)])
     return multiply_packed(k, a, weights, bias)
 
@@ -50,7 +50,11 @@ def matmul_n_bits(
 def multiply_packed(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Tensor | None) -> Tensor:
     if a.shape[-1:] != weights.shape[:1]:
         raise ValueError(f"an input of shape {list(a.shape)} does not fit weights with K = {weights.shape[0]}")
-    return multiply_few_rows(k, a, weights, bias) or _multiply_unpacked(k, a, weights, bias)
+    return (
+        multiply_few_rows(k, a, weights, bias)
+        or multiply_tiles(k, a, weights, bias)
+        or _multiply_unpacked(k, a, weights, bias)
+    )
 
 
 def _multiply_unpacked(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Tensor | None) -> Tensor:

@@ -1,0 +1,93 @@
+"""Many rows times packed weights, which each workgroup unpacks into its own memory as it goes."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ortwgpu.providers.webgpu.kernel.context import KernelContext
+from ortwgpu.providers.webgpu.kernel.dispatch import Bind
+from ortwgpu.providers.webgpu.kernel.tensor import Tensor
+from ortwgpu.providers.webgpu.kernel.types import FLOAT32, UINT32
+from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights
+
+
+class _Tile(NamedTuple):
+    """A workgroup is `lanes_m` × `lanes_n` threads, and each thread sums `rows` × `columns` results."""
+
+    lanes_m: int
+    lanes_n: int
+    rows: int
+    columns: int
+
+    @property
+    def height(self) -> int:
+        return self.lanes_m * self.rows
+
+    @property
+    def width(self) -> int:
+        return self.lanes_n * self.columns
+
+    def count(self, rows: int, columns: int) -> int:
+        return math.ceil(rows / self.height) * math.ceil(columns / self.width)
+
+
+_LARGE, _MEDIUM, _SMALL = _Tile(8, 16, 8, 8), _Tile(16, 8, 4, 8), _Tile(8, 8, 4, 4)
+_ENOUGH_TILES = 128
+_NEEDS_FLOAT32, _ALLOWS_BYTES = 1, 4
+"""Values of `accuracy_level`."""
+
+
+def multiply_tiles(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Tensor | None) -> Tensor | None:
+    """None if the types or shapes do not allow it, and on a software adapter, where barriers cost too much."""
+    rows, (length, columns), packing = math.prod(a.shape[:-1]), weights.shape, weights.packing
+    depth, zero_points = math.gcd(packing.block_size, 32), weights.zero_points
+    if k.target.is_software or length % depth or 0 in (rows, length, columns):
+        return None
+    if zero_points and zero_points.dtype != np.uint8:
+        return None
+    is_large = rows > 32 and _MEDIUM.count(rows, columns) >= _ENOUGH_TILES
+    tile = _MEDIUM if is_large else _SMALL
+    takes_halves = a.dtype == np.float16 and "shader-f16" in k.target.adapter.features
+    weights_fit_bytes = depth == 32 and (packing.bits == 4 or (packing.bits == 8 and not zero_points))
+    if is_large and packing.accuracy_level == _ALLOWS_BYTES and weights_fit_bytes:
+        reads, how = _rounded(k, a, packing.bits), "accuracy_level 4 lets it multiply 8-bit activations"
+        tile = _LARGE if _LARGE.count(rows, columns) >= _ENOUGH_TILES else tile
+    elif takes_halves and packing.accuracy_level != _NEEDS_FLOAT32 and (a := k.contiguous(a)).has_vectors():
+        reads, how = {"a": Bind(a, 4)}, f"it sums {depth} products in float16, and those sums in float32"
+    else:
+        return None
+    reads |= weights.bindings(4 if depth * packing.bits % 128 == 0 else 1)
+    if bias:
+        reads["bias"] = Bind(bias.broadcast_to((columns,)))
+    result = k.empty((*a.shape[:-1], columns), a.dtype)
+    strip_bytes = (tile.height + tile.width + 8) * (depth * (1 if "a_scales" in reads else 2) + 4)
+    sides = 2 if 2 * strip_bytes <= k.target.workgroup_bytes else 1
+    k.dispatch(
+        "nbits_tiles.wgsl",
+        reads=reads,
+        writes={"y": result},
+        groups=tile.count(rows, columns),
+        workgroup_size=tile.lanes_m * tile.lanes_n,
+        uniforms={"rows": rows, "columns": columns, "strips": length // depth, "blocks": packing.blocks},
+        constants={**weights.constants, "tile": tile, "depth": depth, "sides": sides},
+        flops=2 * a.size * columns,
+        trusted=True,
+        reason=f"there are many rows, so each tile unpacks its weights once for all of its rows; {how}",
+    )
+    return result
+
+
+def _rounded(k: KernelContext, a: Tensor, bits: int) -> dict[str, Bind]:
+    words, scales = k.empty((a.size // 4,), UINT32), k.empty((a.size // 32,), FLOAT32)
+    k.dispatch(
+        "round_rows.wgsl",
+        reads={"x": Bind(a, 4)},
+        writes={"y": Bind(words, 4), "scales": scales},
+        threads=scales.size,
+        constants={"evens_first": bits == 4},
+        reason="rounds the activations to 8 bits, with a scale for every 32",
+    )
+    return {"a": Bind(words, 4), "a_scales": Bind(scales)}
