@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from ortwgpu.errors import InvalidArgument
 from ortwgpu.session import Feeds, InferenceSession
 
 _FLOAT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
+
+
+@runtime_checkable
+class OtherRuntime(Protocol):
+    """What a session of another runtime, such as `OnnxRuntimeSession`, does in its own way."""
+
+    def wall_time_us(self, feeds: Feeds) -> float: ...
+
+    def run_alike(self, model: Any, feeds: Feeds) -> list[Any]: ...
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -25,8 +34,8 @@ def check_tolerance(tolerance: Any) -> None:
         raise InvalidArgument(f"tolerance must be a number, 0 or more, such as 1e-3; not {tolerance!r}.")
 
 
-def check_session(name: str, session: Any) -> None:
-    if not isinstance(session, InferenceSession):
+def check_session(name: str, session: Any, *, any_runtime: bool = False) -> None:
+    if not isinstance(session, InferenceSession) and not (any_runtime and isinstance(session, OtherRuntime)):
         raise InvalidArgument(f"{name} must be an ortwgpu.InferenceSession, not {type(session).__name__}.")
 
 

@@ -137,8 +137,8 @@ def compare(
 
     Float feeds are cast to each session's types. The tolerance is 1e-3, or 1e-2 where either computes in float16.
     """
-    check_session("a", a)
-    check_session("b", b)
+    check_session("a", a, any_runtime=True)
+    check_session("b", b, any_runtime=True)
     check_tolerance(0 if tolerance is None else tolerance)
     outputs = _shared_outputs(a, b)
     feeds = feeds_for(a, feeds)

@@ -18,6 +18,7 @@ from ortwgpu.analysis.masks import find_masks, masked_elements
 from ortwgpu.analysis.node_case import NodeCase, case_of, non_finite_case
 from ortwgpu.analysis.observe import Observation, observe
 from ortwgpu.analysis.progress import progress
+from ortwgpu.analysis.written import plain_session
 from ortwgpu.displayable import Table, display
 from ortwgpu.errors import InvalidArgument, did_you_mean
 from ortwgpu.ir.nodes import all_graphs, constant_of, name_of, present
@@ -137,7 +138,7 @@ def inspect(session: InferenceSession, feeds: Feeds | None = None) -> Inspection
     arrays = _constants(real) | {name: real.as_read[name] for name in inputs}
     writers = {name_of(value): node for node in written.all_nodes() for value in present(node.outputs)}
     produced = real.produced
-    if isinstance(session, InferenceSession) and not writers.keys() <= produced.keys() | arrays.keys():
+    if not writers.keys() <= produced.keys() | arrays.keys():
         runs.append(plain := _recompute(session, real, feeds))
         arrays, produced = _constants(plain) | arrays, plain.produced | produced
     arrays |= {name: each.content for name, each in produced.items()}
@@ -158,11 +159,14 @@ def _constants(run: Observation) -> dict[str, Any]:
 
 def _recompute(session: InferenceSession, real: Observation, feeds: Feeds) -> Observation:
     """Run the model as it was written, and let it carry on from each value that the real session made."""
-    plain = session.variant(
-        sorted(session.providers, key=lambda provider: provider.name != CPU),  # the others take what the CPU lacks
-        graph_optimization_level=GraphOptimizationLevel.ORT_DISABLE_ALL,
-        config_entries=session.get_session_options().config_entries | {DISABLE_CPU_FALLBACK: "0"},
-    )
+    if isinstance(session, InferenceSession):
+        plain = session.variant(
+            sorted(session.providers, key=lambda provider: provider.name != CPU),  # the others take what the CPU lacks
+            graph_optimization_level=GraphOptimizationLevel.ORT_DISABLE_ALL,
+            config_entries=session.get_session_options().config_entries | {DISABLE_CPU_FALLBACK: "0"},
+        )
+    else:
+        plain = plain_session(session.source)
     return observe(plain, feeds, {x.name: x.content for x in real.in_main_graph() if x.name in real.model_names})
 
 

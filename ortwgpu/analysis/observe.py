@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ortwgpu.analysis.arguments import OtherRuntime
 from ortwgpu.analysis.masks import find_masks
 from ortwgpu.analysis.written import open_model
 from ortwgpu.graph.passes.copies import TO_HOST, is_copy
@@ -23,7 +24,7 @@ from ortwgpu.graph.passes.layout import to_channels_first, to_channels_last
 from ortwgpu.ir.nodes import all_graphs, name_of, own_values, present, readers_of
 from ortwgpu.ir.operators import RANDOM
 from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
-from ortwgpu.providers.placement import kernel_of, placement_of
+from ortwgpu.providers.placement import placement_of
 from ortwgpu.providers.trace import Trace
 from ortwgpu.runtime.values import OrtValue
 from ortwgpu.session import Feeds, InferenceSession
@@ -92,7 +93,7 @@ def observe(session: InferenceSession, feeds: Feeds, given: Mapping[str, Any] | 
             content = outputs[name_of(value)]
             if is_channels_last:
                 content = content.transpose(to_channels_first(content.ndim))
-            is_random = node.op_type in RANDOM and not kernel_of(node).pure
+            is_random = node.op_type in RANDOM and not getattr(placement_of(node).kernel, "pure", False)
             produced[name] = Produced(name, node, value, content, placement_of(node).provider, is_random)
             if given and _can_stand_in(other := given.get(name), content):
                 other = other.transpose(to_channels_last(other.ndim)) if is_channels_last else other
@@ -106,8 +107,10 @@ def observe(session: InferenceSession, feeds: Feeds, given: Mapping[str, Any] | 
     return Observation(session, session.running_model, produced, as_made, fed | as_made | replaced)
 
 
-def run_alike(session: InferenceSession, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
+def run_alike(session: InferenceSession | OtherRuntime, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
     """Run another model in a new session with this one's providers and settings."""
+    if not isinstance(session, InferenceSession):
+        return session.run_alike(model, feeds)
     own = session.get_session_options()
     entries = own.config_entries | {DISABLE_CPU_FALLBACK: "0"}
     options = SessionOptions(own.graph_optimization_level, own.use_deterministic_compute, config_entries=entries)

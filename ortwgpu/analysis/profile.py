@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortwgpu.analysis.arguments import feeds_for, whole_number
+from ortwgpu.analysis.arguments import OtherRuntime, feeds_for, whole_number
 from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument
@@ -166,7 +166,9 @@ def timed_run(session: InferenceSession, feeds: Feeds) -> TimedRun:
     return TimedRun(events, wall_us, trace.replayed, trace.clock + missed)
 
 
-def wall_time_us(session: InferenceSession, feeds: Feeds) -> float:
+def wall_time_us(session: InferenceSession | OtherRuntime, feeds: Feeds) -> float:
+    if not isinstance(session, InferenceSession):
+        return session.wall_time_us(feeds)
     began = time.perf_counter_ns()
     session.run(None, feeds)
     return (time.perf_counter_ns() - began) / 1e3

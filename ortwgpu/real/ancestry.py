@@ -24,9 +24,9 @@ _ADAPTERS = {"Reshape", "Squeeze", "Transpose", "ReorderOutput", "Cast"}
 _LARGEST_SHARED_CONSTANT = 8  # elements
 
 
-def host_name(value: ir.Value) -> str:
+def on_host(value: ir.Value) -> ir.Value:
     """Of a value that is copied to the host, the copy keeps the model's name."""
-    return name_of(next((reader.outputs[0] for reader in readers_of(value) if reader.op_type == TO_HOST), value))
+    return next((reader.outputs[0] for reader in readers_of(value) if reader.op_type == TO_HOST), value)
 
 
 class Ancestry:
@@ -121,11 +121,11 @@ class Ancestry:
 
     def _is_new(self, value: ir.Value) -> bool:
         producer = value.producer()
-        return producer is not None and not is_copy(producer) and host_name(value) not in self._model_values
+        return producer is not None and not is_copy(producer) and name_of(on_host(value)) not in self._model_values
 
     def _last_sources(self, node: ir.Node) -> Iterator[ir.Node]:
         for value in present(node.outputs):
-            name = host_name(value)
+            name = name_of(on_host(value))
             if name in self._model_values:
                 found = self._model_values[name].producer()
             else:  # a value in another layout is called after the node that made it

@@ -21,6 +21,7 @@ from ortwgpu.ir.annotations import SOURCES
 from ortwgpu.ir.nodes import dims_of, is_constant, name_of, readers_of
 from ortwgpu.providers.placement import placement_of
 from ortwgpu.real.ancestry import Ancestry
+from ortwgpu.real.bodies import add_bodies, name_channels_last_values
 from ortwgpu.real.model_files import ModelFiles
 from ortwgpu.records import Stages, Transfer
 
@@ -31,6 +32,8 @@ class Decisions:
         self.model = load_saved_model(saved)
         self._history = Ancestry(files.model.graph, self.model.graph).history
         self._history.calls = files.calls
+        name_channels_last_values(files.model.graph, self.model.graph)
+        add_bodies(files.model.graph, self.model.graph)
         self.assignments, self.copies, running = explain_graph(logged, self.model.graph)
         self.transfers = list(_transfers(self.model.graph))
         loaded = snapshot.snapshot(files.model.graph, "loaded", "The model as it was read.")

@@ -24,7 +24,7 @@ from ortwgpu.graph.fates import Fate
 from ortwgpu.graph.loading.signature import NodeArg, Signature
 from ortwgpu.graph.loading.source import ModelSource, read_model
 from ortwgpu.imports import import_whole
-from ortwgpu.options import GraphOptimizationLevel, SessionOptions
+from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, SessionOptions
 from ortwgpu.providers.trace import Trace
 from ortwgpu.real import drivers
 from ortwgpu.real.decisions import Decisions
@@ -34,7 +34,7 @@ from ortwgpu.real.settings import Providers, own_options, plain_providers, plain
 from ortwgpu.real.timing import timed_runs
 from ortwgpu.real.values import run_observed
 from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, Stages, Summary, Transfer
-from ortwgpu.session import Feeds, InferenceSession
+from ortwgpu.session import Feeds
 
 _VERBOSE, _ERRORS_ONLY = 0, 3
 _SAVE_WEIGHTS_APART = {
@@ -113,10 +113,6 @@ class OnnxRuntimeSession(Displayable):
             setattr(changed, name, value)
         return OnnxRuntimeSession(self._files, changed, providers or self._providers)
 
-    def in_ortwgpu(self, providers: Sequence[Any] | None = None, **options: Any) -> InferenceSession:
-        """The same model in one of our sessions, with these providers and `SessionOptions` fields."""
-        return InferenceSession(self._files.path, SessionOptions(**options), providers)
-
     # Running
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[Any]:
@@ -135,18 +131,29 @@ class OnnxRuntimeSession(Displayable):
         values = run_observed(self.running_model, self._checked(feeds), trace.observer, self._run_as_it_is)
         return [values.get(each.name) for each in self._signature.outputs]
 
+    def run_alike(self, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
+        """Run another model once, with this session's providers and settings."""
+        entries = self._options.config_entries | {DISABLE_CPU_FALLBACK: "0"}
+        return self._run_once(model, dict(feeds), self._providers, config_entries=entries)
+
     def _run_as_it_is(self, model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
         """A form of the optimized graph, with each node on the provider that it has in the session."""
         on_cpu = {"forceCpuNodeNames": "\n".join(row.node for row in self.assignments if row.provider == CPU)}
         changes = on_cpu | {"enableGraphCapture": "0"}
         providers = [(name, own | changes if name == WEBGPU else own) for name, own in self._providers]
+        return self._run_once(
+            model, feeds, providers, graph_optimization_level=int(GraphOptimizationLevel.ORT_DISABLE_ALL)
+        )
+
+    def _run_once(
+        self, model: onnx.ModelProto, feeds: dict[str, Any], providers: Providers, **changes: Any
+    ) -> list[Any]:
         with self._lock:
-            process, path = self._process(), self._folder.path / "opened.onnx"
+            path = self._folder.path / "once.onnx"  # beside the optimized model's weights
             path.write_bytes(model.SerializeToString())
-            level = int(GraphOptimizationLevel.ORT_DISABLE_ALL)
-            self._open(process, "opened", path, providers, graph_optimization_level=level)
-            outputs = self._ask("run", "opened", None, feeds)[0]
-            process.ask("close", "opened")
+            self._open(self._process(), "once", path, providers, **changes)
+            outputs = self._ask("run", "once", None, feeds)[0]
+            self._ask("close", "once")
         return outputs
 
     def _ask(self, request: str, *arguments: Any) -> Any:
