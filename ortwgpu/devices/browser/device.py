@@ -28,9 +28,9 @@ _CLOCKS = (
 """In the order of `script/timer.js`."""
 
 
-def for_a_browser(source: str, features: frozenset[str]) -> str:
+def for_a_browser(source: str) -> str:
     """wgpu refuses the line that a browser needs for subgroups. It joins the first line, so that none moves."""
-    return f"enable subgroups; {source}" if "subgroups" in features and "subgroup" in source else source
+    return f"enable subgroups; {source}" if "subgroup" in source else source
 
 
 def _timing_in(data: bytearray) -> Timing:
@@ -76,7 +76,7 @@ class BrowserDevice:
     def compile(self, program: Program) -> _Compilation:
         known = self._pipelines.get(program)
         if known is None:
-            source = for_a_browser(program.source, self.page.adapter.features)
+            source = for_a_browser(program.source) if "subgroups" in self.page.adapter.features else program.source
             answer = self.page.ask("compile", source, program.writable)
             known = self._pipelines[program] = _Compilation(self.page, answer)
         self._pipelines.move_to_end(program)

@@ -2,7 +2,7 @@ import { badge, button, duration, fill, fromPython, make, muted } from "./dom.js
 /** @import { Lookup } from "./lookup.js" */
 /** @import { Choose } from "./types.js" */
 
-const LANES = ["host", "copy", "device"];
+const LANES = ["host", "copy", "network", "device"];
 const SLOWEST_SHOWN = 5;
 
 /** One timed run in lanes, and its slowest nodes. A click here chooses a node, and the chosen node stands out here. */
