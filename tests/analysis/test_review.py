@@ -167,7 +167,7 @@ def test_native_int64_is_a_note_and_no_finding():
     feeds = {"x": np.arange(4)}
     review = ortwgpu.review(webgpu_session(model_of([node("Add", ["x", "x"], ["y"], "double")], feeds)), feeds)
     assert review.findings == []
-    assert review.notes == ("Native 64-bit integers, which browsers lack, are used by 'double'.",)
+    assert review.notes == ("Native 64-bit integers are used by 'double'. A browser computes them in two words.",)
 
 
 @pytest.mark.parametrize("providers", [[], [(WEBGPU, {"forceCpuNodeNames": "first\nsecond"})]])

@@ -28,7 +28,7 @@ body that ONNX defines for it, unless it is [refused](#refused). `ortwgpu explai
 of a model.
 
 - **WebGPU types:** *floats* are float32 and float16; *integers* have 8 to 64 bits, signed or not; *numbers* are both;
-  *all* adds bool. float16 and 64-bit integers need an adapter that has them.
+  *all* adds bool.
 - **Host inputs** are read on the host, to plan the work. One that depends on the feeds' values blocks capture.
 - *Some forms* marks a kernel that refuses certain attributes or inputs, with a reason. *NHWC* marks one that also
   runs channels-last.

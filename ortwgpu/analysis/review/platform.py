@@ -87,7 +87,7 @@ def notes(evidence: Evidence) -> Iterator[str]:
     records, users_nodes = [record for record in evidence.dispatches if record.node], _nodes_on_user_kernels(evidence)
     wide = dict.fromkeys(str(record.node) for record in records if re.search(_FEATURES["shader-int64"], record.source))
     if wide:
-        yield f"Native 64-bit integers, which browsers lack, are used by {listing(wide, 3)}."
+        yield f"Native 64-bit integers are used by {listing(wide, 3)}. A browser computes them in two words."
     adapting = dict.fromkeys(
         str(record.node)
         for record in records

@@ -52,7 +52,7 @@ $$ for t in tensors
 $$ set x = t.name
 $$ set bound = t.mode not in ("uniform", "empty")
 $$ set word = "u32" if t.access == "atomic" else t.computed if t.is_packed else "vec4<%s>" % t.stored if t.mode == "vector" else t.stored
-$$ set element = "atomic<u32>" if t.access == "atomic" or t.shares_words else ("vec2u" if t.mode == "vector" else "u32") if t.in_halves else word
+$$ set element = "atomic<u32>" if t.access == "atomic" or t.shares_words else ("vec2u" if t.mode == "vector" else "u32") if t.in_pairs else word
 alias {{ x }}_scalar = {{ t.computed }};
 alias {{ x }}_value = {{ t.computed if t.width == 1 else "vec4<%s>" % t.computed }};
 $$ if bound
@@ -74,12 +74,12 @@ $$ endfor
     return at + rest * u.{{ x }}_stride0;
 $$ endif
 }
-$$ if t.in_halves
+$$ if t.in_pairs
 {{ halves(t, x) }}
 $$ endif
 $$ endif
 $$ if t.access in ("read", "update")
-$$ if bound and not t.in_halves
+$$ if bound and not t.in_pairs
 fn load_{{ x }}(at: u32) -> {{ word }} {
 {{ in_segment(t, "return ", ";") }}
 }
@@ -108,7 +108,7 @@ $$ endif
 }
 $$ endif
 $$ if t.access in ("write", "update")
-$$ if bound and not t.in_halves
+$$ if bound and not t.in_pairs
 fn store_{{ x }}(at: u32, word: {{ word }}) {
 {{ in_segment(t, "", " = word;") }}
 }

@@ -21,10 +21,11 @@ HERE = Path(__file__).parent
 KERNEL_MARK = "// The kernel"
 """Generated bindings and accessors come before this line of a shader."""
 STAND_INS = {
-    F16_FEATURE: f"// Without {F16_FEATURE}, float16 is stored two to a word.",
-    INT64_FEATURE: f"// Without {INT64_FEATURE}, a 64-bit integer is a vec2u.",
+    F16_FEATURE: "// The device has no 16-bit floats, so they are stored two to a word.",
+    INT64_FEATURE: "// The device has no 64-bit integers, so each is a vec2u.",
 }
 """The first lines of a shader that does without a feature."""
+_F16 = re.compile(r"\b(f16|vec\dh|mat\dx\dh|\d+h)\b")
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader([HERE, *sorted(HERE.parent.glob("ops/[a-z]*/"))]),
@@ -115,19 +116,25 @@ def generate(dispatch: Dispatch) -> str:
         kernel = template.render({"workgroup_size": dispatch.workgroup_size, "tensors": tensors, **dispatch.constants})
     except jinja2.TemplateError as error:
         raise InvalidArgument(f"The WGSL template of {dispatch.name!r} cannot be filled in: {error}") from error
+    code = re.sub("//.*", "", kernel)  # a word in a comment must not ask for a feature
     text = _templates.get_template("program.wgsl").render(
         tensors=list(tensors.values()),
         uniforms=zip(dispatch.uniforms, ("f32" if code == "f" else "u32" for code in uniform_format(dispatch))),
         dispatch=dispatch._replace(storages=()),  # jinja's context is a reference cycle, which must not keep buffers
         kernel=f"{KERNEL_MARK}\n{_library_for(kernel)}\n{kernel.strip()}",
-        uses_subgroups=bool(re.search(r"\bsubgroup(_lane|_size|[A-Z]\w*\()", kernel)),
-        uses_f16="f16" in kernel or any(tensor["stored"] == "f16" for tensor in tensors.values()),
+        uses_subgroups=bool(re.search(r"\bsubgroup(_lane|_size|[A-Z]\w*\()", code)),
+        uses_f16=bool(_F16.search(code)) or any(tensor["stored"] == "f16" for tensor in tensors.values()),
     )
-    if any(tensor["in_halves"] for tensor in tensors.values()):
+    if any(tensor["in_pairs"] for tensor in tensors.values()):
         text = f"{STAND_INS[F16_FEATURE]}\n{text}\n\n{_library_for(text)}"
-    if INT64_FEATURE in dispatch.lacks and (rewritten := in_two_words(text)) != text:
-        text = f"{STAND_INS[INT64_FEATURE]}\n{rewritten}\n\n{_library_for(rewritten)}"
+    if INT64_FEATURE in dispatch.lacks:
+        text = without_int64(text)
     return re.sub(r"\n\s*\n", "\n\n", text).strip() + "\n"
+
+
+def without_int64(source: str) -> str:
+    rewritten = in_two_words(source)
+    return source if rewritten == source else f"{STAND_INS[INT64_FEATURE]}\n{rewritten}\n\n{_library_for(rewritten)}"
 
 
 def _template_view(accessor: Accessor, lacks: tuple[str, ...]) -> dict[str, Any]:
@@ -135,16 +142,16 @@ def _template_view(accessor: Accessor, lacks: tuple[str, ...]) -> dict[str, Any]
     device_type = DEVICE_TYPES[dtype]
     is_vector, is_bound = accessor.mode == "vector", accessor.mode not in ("uniform", "empty")
     lacks_halves = dtype == np.float16 and F16_FEATURE in lacks
-    in_halves = lacks_halves and is_bound and accessor.access != "atomic"
-    in_words = accessor.is_packed or accessor.access == "atomic" or (in_halves and not is_vector)
+    in_pairs = lacks_halves and is_bound and accessor.access != "atomic"
+    in_words = accessor.is_packed or accessor.access == "atomic" or (in_pairs and not is_vector)
     word_bytes = 4 if in_words else device_type.stored_bytes
     return accessor._asdict() | {
         "dtype": dtype,
         "stored": device_type.computed if lacks_halves else device_type.stored,
         "computed": device_type.computed,
         "segment_length": accessor.segment_bytes // (word_bytes * (4 if is_vector else 1)),
-        "in_halves": in_halves,
-        "shares_words": in_halves and not is_vector and accessor.access != "read",
+        "in_pairs": in_pairs,
+        "shares_words": in_pairs and not is_vector and accessor.access != "read",
     }
 
 

@@ -73,7 +73,7 @@ fn exponent_of(x: f32) -> u32 {
     return max(magnitude_bits(x) >> 23u, 1u);
 }
 
-// The nearest float16, ties to even. `f16(x)` may round either way and need not overflow to infinity.
+// The nearest float16, ties to even. WGSL's conversion may round either way and need not overflow to infinity.
 fn round_to_half(x: f32) -> f32 {
     let bits = magnitude_bits(x);
     let normal = (bits + 0xfffu + ((bits >> 13u) & 1u)) & 0xffffe000u;
