@@ -10,7 +10,7 @@ from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelConte
 from ortwgpu.providers.webgpu.kernel.decorators import image_kernel
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
-from ortwgpu.providers.webgpu.kernel.types import FLOATS
+from ortwgpu.providers.webgpu.kernel.types import FLOATS, computed_type
 from ortwgpu.providers.webgpu.ops.images.conv_winograd import convolve_by_winograd, suits_winograd
 from ortwgpu.providers.webgpu.ops.products.product import run_product, with_vectors
 from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product
@@ -141,7 +141,7 @@ def _convolve_narrow_groups(k: KernelContext, x: Tensor, w: Tensor, window: Wind
         constants={
             "spatial": len(window.kernel),
             "inputs": w.shape[1],
-            "type": "f32",
+            "type": computed_type(x.dtype),
             "formula": finishing.formula(width),
         },
         flops=2 * result.size * math.prod(w.shape[1:]),
