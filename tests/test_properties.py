@@ -70,7 +70,6 @@ def test_on_two_devices_that_check_every_read(seed):
 def test_a_saved_model_gives_the_same_results(seed, tmp_path):
     case, path = RandomModel(seed), tmp_path / "saved.onnx"
     session(case.model, WEBGPU, optimized_model_filepath=path)
-    feeds = case.feeds(2, 3)
-    expected = oracle(case.model).run(None, feeds)
-    assert_same(oracle(path).run(None, feeds), expected, tolerance=1e-3)
-    assert_same(session(path, CPU).run(None, feeds), expected, tolerance=1e-3)
+    assert_runs_agree(case, session(path, WEBGPU if seed % 5 == 0 else CPU))
+    for feeds in case.feeds(2, 3), case.feeds(4, 1):
+        assert_same(oracle(path).run(None, feeds), oracle(case.model).run(None, feeds), tolerance=1e-3)

@@ -10,6 +10,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQua
 
 import ortwgpu
 from tests.oracle import model_from_text, normal, ort_results, webgpu_session
+from tests.providers.cpu.oracle import assert_inferred_sizes_are_true, cpu_session, with_every_value_as_output
 
 IMAGES = """
     c = Conv<pads=[1,1,1,1]>(x, w, b)
@@ -97,6 +98,8 @@ def assert_agrees(model, make_feeds, operators, tolerance):
     assert set(operators.split()) <= {node.op_type for node in model.graph.node}
     webgpu = webgpu_session(model)
     cpu = ortwgpu.InferenceSession(model, providers=["CPUExecutionProvider"])
+    opened = cpu_session(with_every_value_as_output(model))
+    assert_inferred_sizes_are_true(opened, opened.run(None, make_feeds(0)))
     for feeds in map(make_feeds, range(3)):
         wanted = ort_results(model, feeds)
         for session in webgpu, cpu:

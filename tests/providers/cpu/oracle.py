@@ -6,7 +6,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import ModelProto, helper, numpy_helper
 
 import ortwgpu
 
@@ -58,12 +58,29 @@ def run(op_type, *inputs, **details):
     return cpu_session(model).run(None, feeds)
 
 
+def with_every_value_as_output(model):
+    opened = ModelProto.FromString(model.SerializeToString())
+    del opened.graph.output[:]
+    names = (name for node in model.graph.node for name in node.output if name)
+    opened.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    return opened
+
+
+def assert_inferred_sizes_are_true(session, results):
+    """They get folded into a graph. An output that the model leaves untyped is described by what was inferred."""
+    for inferred, result in zip(session.get_outputs(), results, strict=True):
+        sizes = zip(inferred.shape or result.shape, result.shape, strict=True)
+        assert all(size == true for size, true in sizes if isinstance(size, int)), inferred
+
+
 def assert_matches_onnxruntime(op_type, *inputs, tolerance=2e-5, **details):
     model, feeds = one_node(op_type, *inputs, **details)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     expected = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=CPU).run(None, feeds)
-    for got, want in zip(cpu_session(model).run(None, feeds), expected, strict=True):
+    session = cpu_session(model)
+    assert_inferred_sizes_are_true(session, expected)
+    for got, want in zip(session.run(None, feeds), expected, strict=True):
         if want.dtype.kind == "f":
             np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
         else:
