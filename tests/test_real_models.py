@@ -11,6 +11,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 
 import ortwgpu
 from tests.oracle import WEBGPU, assert_close, model_of, node, normal, ort_results
+from tests.providers.cpu.oracle import with_every_value_as_output
 
 CPU = "CPUExecutionProvider"
 
@@ -104,6 +105,23 @@ def test_piper_voice_whose_length_depends_on_the_data():
     assert "ConvTranspose" in operators_on_webgpu(session)
     phonemes, without_noise = np.int64([[1, 0, 20, 0, 14, 0, 2]]), np.float32([0, 1, 0])
     assert_agrees(session, path, [{"input": phonemes, "input_lengths": np.int64([7]), "scales": without_noise}], 1e-3)
+
+
+def test_quantized_kokoro_node_by_node():
+    """It takes the phase of rounding noise, so two runtimes' waves differ. Each node gets ONNX Runtime's inputs."""
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
+    model = with_every_value_as_output(onnx.load(path))
+    feeds = {"input_ids": np.int64([[0, 50, 0]]), "style": normal(1, 256) / 20, "speed": np.float32([20])}
+    wanted = {output.name: x for output, x in zip(model.graph.output, ort_results(model, feeds))}
+    given = {f"given {name}": x for name, x in wanted.items()}
+    model.graph.input.extend(model_of([], given).graph.input)
+    for each in model.graph.node:
+        each.input[:] = [f"given {name}" if name in wanted else name for name in each.input]
+    results = ortwgpu.InferenceSession(model, providers=[CPU]).run(None, feeds | given)
+    for (name, want), got in zip(wanted.items(), results, strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), name
+        largest = np.abs(np.nan_to_num(want * 1.0)).max(initial=1)
+        assert np.allclose(got * 1.0, want * 1.0, rtol=0, atol=1e-4 * largest, equal_nan=True), name
 
 
 def small_decoder(feeds):
