@@ -18,10 +18,9 @@ import onnx_ir as ir
 from ortwgpu.displayable import Table
 from ortwgpu.graph.passes.copies import FROM_HOST, Memories, is_copy
 from ortwgpu.graph.passes.labels import Label, label_of
-from ortwgpu.graph.passes.partition import short_name
 from ortwgpu.ir.nodes import present, subgraphs
 from ortwgpu.providers import HOST, ExecutionProvider, GraphCapture, NodeAssignmentPolicy
-from ortwgpu.providers.placement import kernel_of
+from ortwgpu.providers.placement import kernel_of, short_name
 from ortwgpu.records import Blocker, CaptureStatus
 from ortwgpu.runtime.schedule import Schedule
 

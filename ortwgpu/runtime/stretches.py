@@ -20,11 +20,10 @@ import onnx_ir as ir
 
 from ortwgpu.displayable import Table
 from ortwgpu.graph.passes.copies import FROM_HOST, Memories, is_copy
-from ortwgpu.graph.passes.partition import short_name
 from ortwgpu.ir.nodes import readers_of, subgraphs
 from ortwgpu.providers import HOST, ExecutionProvider
 from ortwgpu.providers.capabilities import StretchCapture
-from ortwgpu.providers.placement import kernel_of
+from ortwgpu.providers.placement import kernel_of, short_name
 from ortwgpu.providers.stretch import ABSENT, UNREAD, Step, Stretch
 from ortwgpu.records import Blocker, CaptureStatus, TapeRun
 from ortwgpu.runtime.run_state import RunState
