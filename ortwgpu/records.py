@@ -88,6 +88,8 @@ class TapeRun:
     planned: int
     """How many kernels were called. Equal layers share a call."""
     tape: Tape = field(repr=False)
+    reason: str = ""
+    """Why it had this outcome."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -32,11 +32,6 @@ from ortwgpu.providers.webgpu.options import BROWSER_LIMITS
 from ortwgpu.records import Adapter, Blocker, CaptureStatus, KernelChoice, Memory, Shader, TapeRun
 
 MOST_WHOLE_SOURCE_BYTES = 30_000
-_WHY = {
-    "replayed": ": these shapes had come before",
-    "patched": ": new sizes went into the same commands",
-    "recorded": ": it was the first run, capture was off, or a kernel chose another way for new sizes",
-}
 _NOT_RUN_YET = "They are chosen when a node first runs on WebGPU: call session.run(...)."
 
 
@@ -82,7 +77,8 @@ def capture_line(capture: CaptureStatus) -> Inline:
         return ["on", Muted(", from the first run" if capture.splits else ", once input shapes repeat"), *outside]
     outcomes = Counter(run.outcome for run in capture.latest)
     latest = ", ".join(f"{counted(count, 'tape')} {outcome}" for outcome, count in outcomes.items())
-    return [f"on: {counted(capture.replays, 'replay')} so far; latest run: {latest}", *outside]
+    why = [Muted(f" ({run.reason})") for run in capture.latest if run.outcome == "recorded"][:1]
+    return [f"on: {counted(capture.replays, 'replay')} so far; latest run: {latest}", *why, *outside]
 
 
 @view.register
@@ -104,7 +100,7 @@ def _tapes(runs: Sequence[TapeRun]) -> list[Block]:
             names(run.nodes, most=2),
             f"{len(run.tape.grids):,}",
             f"{run.planned:,}",
-            [Strong(run.outcome), _WHY[run.outcome]],
+            [Strong(run.outcome), f": {run.reason}"],
         ]
         for run in runs
     ]
@@ -117,7 +113,8 @@ def _tapes(runs: Sequence[TapeRun]) -> list[Block]:
 
 def memory_line(memory: Memory) -> Inline:
     sizes = f"{byte_size(memory.weights_bytes)} of weights"
-    if memory.peak_bytes > memory.weights_bytes:
+    has_run = memory.peak_bytes > memory.weights_bytes
+    if has_run:
         sizes += f", {byte_size(memory.peak_bytes)} at the peak"
     binding, buffer = BROWSER_LIMITS["maxStorageBufferBindingSize"], BROWSER_LIMITS["maxBufferSize"]
     if memory.largest_bytes > buffer:
@@ -126,7 +123,8 @@ def memory_line(memory: Memory) -> Inline:
         fit = Muted(f"which a browser's default limits allow in bindings of {byte_size(binding)}")
     else:
         fit = Muted("which fits a browser's default limits")
-    return [f"{sizes}; the largest tensor has {byte_size(memory.largest_bytes)}, ", fit]
+    line: list[Span] = [f"{sizes}; the largest tensor has {byte_size(memory.largest_bytes)}, ", fit]
+    return line if has_run else [*line, Muted(". Other tensors count after a run.")]
 
 
 @view.register

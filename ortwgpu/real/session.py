@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import threading
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from ortwgpu.analysis.arguments import whole_number
 from ortwgpu.analysis.ort_log.messages import read_sessions
 from ortwgpu.analysis.profile import WARM_UP_RUNS, Profile
 from ortwgpu.analysis.progress import progress
-from ortwgpu.displayable import Displayable, Table
+from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.ep_devices import CPU, WEBGPU
 from ortwgpu.errors import InvalidArgument, OrtError, Unimplemented
 from ortwgpu.feeds import seeded_feeds
@@ -182,6 +183,10 @@ class OnnxRuntimeSession(Displayable):
     def get_providers(self) -> list[str]:
         return [name for name, _ in self._providers]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """Those that were given."""
+        return copy.deepcopy(dict(self._providers))
+
     def get_session_options(self) -> SessionOptions:
         return copy.deepcopy(self._options)
 
@@ -192,7 +197,7 @@ class OnnxRuntimeSession(Displayable):
     @property
     def source(self) -> ModelSource:
         """The model as it was read. Its weights are read from disk again each time."""
-        return read_model(self._files.path)
+        return dataclasses.replace(read_model(self._files.path), path=self._files.original_path)
 
     @property
     def model_path(self) -> Path | None:
@@ -240,6 +245,11 @@ class OnnxRuntimeSession(Displayable):
         """What became of one of the model's nodes, and why."""
         return self._decisions.fates.why(node)
 
+    @property
+    def fates(self) -> Table[Fate]:
+        """`why`, for every node of the model."""
+        return Table(self._decisions.fates.of_model.values(), Fate)
+
     @functools.cached_property
     def summary(self) -> Summary:
         captures = dict(self._providers).get(WEBGPU, {}).get("enableGraphCapture") == "1"
@@ -258,7 +268,7 @@ class OnnxRuntimeSession(Displayable):
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:
         """A picture of the graph that runs, of one folded region, or of the nodes around one."""
-        return self.stages[-1].graph(region, around=around, radius=radius)
+        return display().graph_picture(self.stages[-1], region, around=around, radius=radius, why=self.why)
 
     def profile(self, feeds: Feeds | None = None, *, runs: int = 5, cold: bool = True) -> Profile:
         """Where the time goes, by ONNX Runtime's own profiler."""

@@ -12,6 +12,7 @@ Each step goes as early as its inputs allow, which gives the fewest stretches.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -144,6 +145,8 @@ class Stretches:
         finally:
             if not is_kept:
                 capture.release(graph_id)
+        if not is_kept:
+            latest = dataclasses.replace(latest, reason="capture was off for this run, so its tape was not kept")
         if captured.graph_id not in state.tapes or latest.outcome != "replayed":  # of a loop's turns, the costliest
             state.tapes[captured.graph_id] = max(state.tapes.get(captured.graph_id, latest), latest, key=_is_recorded)
         return results

@@ -4,6 +4,8 @@ import base64
 import re
 from xml.etree import ElementTree
 
+import onnx
+
 from ortwgpu.records import NodeView, Stage, ValueView
 
 GPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
@@ -31,6 +33,13 @@ def chain(steps):
             add("MemcpyToHost" if provider == CPU else "MemcpyFromHost", GPU)
         add(op_type, place := provider)
     return stage_of(nodes)
+
+
+def two_lengths():
+    """Its inputs' lengths have one name, so a session takes them to be equal until a run says otherwise."""
+    return onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[n] a, float[n] b) => (float[?] y) {
+            m = Shape(a)  n = Shape(b)  both = Add(m, n)  joined = Concat<axis = 0>(a, b)  y = Reshape(joined, both) }""")
 
 
 def pictures(html):

@@ -119,6 +119,15 @@ def test_around_finds_a_node_that_was_fused_away():
     assert ("node", ["MatMulAdd", "fused +1"]) in boxes(stage.graph(around="bias"))
 
 
+def test_around_states_the_fate_and_reason_of_any_node_of_the_model():
+    session = ortwgpu.InferenceSession(ortwgpu.examples.transformer(layers=1))
+    for fate in {each.fate: each for each in session.fates}.values():
+        shown = " ".join(repr(session.graph(around=fate.node)).split())
+        assert f"{fate.node} {'runs on' if fate.fate == 'runs' else f'is {fate.fate}'}" in shown
+        assert fate.reason in shown
+    assert {"runs", "fused"} < {each.fate for each in session.fates}
+
+
 def test_a_subgraph_is_framed():
     nodes = [NodeView("choice", "If", ("flag",), ("y",)), NodeView("then", "Relu", ("x",), ("z",), parent="choice")]
     assert "inside choice" in words(stage_of(nodes).graph())

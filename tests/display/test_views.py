@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import pytest
 from bs4 import BeautifulSoup
@@ -14,8 +15,8 @@ from ortwgpu.display.placement_views import fallback_costs
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.providers.webgpu.codegen.shaders import KERNEL_MARK
-from ortwgpu.records import Assignment, Copy, Shader
-from tests.display.graphs import CPU, GPU, SVG, boxes, pictures
+from ortwgpu.records import Assignment, Copy, Memory, Shader
+from tests.display.graphs import CPU, GPU, SVG, boxes, pictures, two_lengths
 
 HOSTILE = "</title></svg><script>alert(1)</script><img src=x>\"'&$x$ {{7*7}} \\N \x1b[2J\x00\n]; a -> b"
 
@@ -66,6 +67,55 @@ def test_the_first_view_gives_the_cost_of_each_fallback(session):
         assert ("software" in shown) == session.adapter.is_software
         assert "Split-K" in shown
     assert [kind for kind, _ in boxes(session)] == ["port", "node", "download", "node", "upload", "node", "port"]
+
+
+def test_shared_copies_are_named_when_the_notes_add_up_to_more_than_the_headline():
+    shown = page(forcing(ortwgpu.examples.branches(), "left", "middle", "right")).get_text()
+    assert "That makes 4 copies, not 6, since some are shared: the copy of trunk_out by left, middle, right" in shown
+
+
+def test_the_view_says_what_was_replayed_and_why_not():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[m, k] a, float[k, 64] b) => (float[m, 64] y) { [product] y = MatMul(a, b) }""")
+    running = ortwgpu.InferenceSession(model)
+
+    def after(m, k, session=running):
+        session.run(None, {"a": np.ones((m, k), np.float32), "b": np.ones((k, 64), np.float32)})
+        return page(session).get_text()
+
+    assert "0 replays so far; latest run: 1 tape recorded (this was its first run)" in after(64, 32)
+    assert "1 replay so far; latest run: 1 tape replayed" in after(64, 32)
+    assert "patched: new sizes went into the same commands" in after(128, 32)
+    assert "recorded (the new inputs need other commands for 'product')" in after(1, 33)
+    off = running.variant([(GPU, {"enableGraphCapture": "0"})])
+    assert "recorded: capture was off" in after(64, 32, off)
+
+
+def test_the_view_gives_device_memory_and_whether_a_browser_allows_it():
+    example = ortwgpu.examples.mlp()
+    running = ortwgpu.InferenceSession(example)
+    assert "Other tensors count after a run" in page(running).get_text()
+    running.run(None, example.feeds)
+    shown = page(running).get_text()
+    assert "at the peak" in shown and "fits a browser's default limits" in shown and "after a run" not in shown
+    assert "in bindings of 128 MiB" in page(Memory(0, 2**28, 2**27 + 1)).get_text()
+    assert "more than a browser's default buffer of 256 MiB" in page(Memory(0, 2**29, 2**28 + 1)).get_text()
+
+
+def test_the_view_says_when_equally_named_dimensions_disagreed():
+    running = ortwgpu.InferenceSession(two_lengths())
+    assert "prepared again" not in page(running).get_text()
+    with pytest.warns(match="different sizes"):
+        running.run(None, {"a": np.ones(2, np.float32), "b": np.ones(3, np.float32)})
+    assert "prepared again" in page(running).get_text()
+
+
+def test_a_gather_of_weights_by_shapes_is_not_said_to_work_only_on_shapes():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[n] x) => (int32[1, 8] y) { n = Shape(x)  [lookup] y = Gather(table, n) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(512, dtype=np.int32).reshape(64, 8), "table"))
+    reason = ortwgpu.InferenceSession(model).why("lookup").reason
+    assert "the weights 'table'" in reason and "only works on shapes" not in reason
 
 
 def test_showing_a_session_runs_nothing():

@@ -13,6 +13,7 @@ from typing import Any
 from ortwgpu import examples
 from ortwgpu.display.explorer.code import explored, origin_of
 from ortwgpu.display.explorer.page import save_explorer
+from ortwgpu.display.explorer.settings import Session
 from ortwgpu.display.explorer.widget import Explorer
 from ortwgpu.session import Feeds, InferenceSession
 
@@ -20,12 +21,12 @@ __all__ = ["Explorer", "explore", "explored", "save_explorer"]
 
 
 def explore(model_or_session: Any = None, feeds: Feeds | None = None) -> Explorer:
-    """A widget for a model, a session or, given nothing, a small example with one fallback.
+    """A widget for a model, a session of either runtime or, given nothing, a small example.
 
     A session that is passed in is never changed. The one for the current settings is the widget's `.session`.
     """
     given = examples.one_fallback() if model_or_session is None else model_or_session
     if feeds is None and isinstance(given, examples.Example):
         feeds = given.feeds
-    session = given.variant() if isinstance(given, InferenceSession) else InferenceSession(given)
+    session = given.variant() if isinstance(given, Session) else InferenceSession(given)
     return Explorer(session, feeds, origin_of(given, session, sys._getframe(1).f_globals))

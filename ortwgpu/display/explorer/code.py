@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortwgpu import examples
-from ortwgpu.display.explorer.settings import Settings, Variants
+from ortwgpu.display.explorer.settings import OURS, Session, Settings, Variants, uses_browser
 from ortwgpu.options import SessionOptions
 from ortwgpu.providers.base import CPU
 from ortwgpu.providers.selection import WEBGPU
+from ortwgpu.real.session import OnnxRuntimeSession
 from ortwgpu.session import InferenceSession
 
-explored: weakref.WeakValueDictionary[int, InferenceSession] = weakref.WeakValueDictionary()
+explored: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
 """The first sessions of open explorers whose model has neither a file nor a variable that code could name."""
 _numbers = itertools.count(1)
-_ASSIGNED = ("options", "providers", "session")
+_ASSIGNED = ("options", "providers", "session", "real")
 _NOT_INHERITED = ("config_entries", "optimized_model_filepath", "enable_profiling", "providers")
 
 
@@ -32,39 +33,39 @@ class Origin:
     imports: str = "import ortwgpu"
 
 
-def origin_of(given: Any, session: InferenceSession, variables: Mapping[str, Any]) -> Origin:
+def origin_of(given: Any, session: Session, variables: Mapping[str, Any]) -> Origin:
     """`session` is the explorer's first, and `variables` are those of the notebook."""
     if session.model_path and _can_be_spelt_out(session):
         return Origin(repr(str(session.model_path)))
-    is_session = isinstance(given, InferenceSession)
+    is_session, is_real = isinstance(given, InferenceSession), isinstance(given, OnnxRuntimeSession)
     for name, value in variables.items():
         # The pasted code may vary a session that it then replaces, but must not replace a model.
-        if (
-            value is given
-            and not name.startswith("_")
-            and (name not in _ASSIGNED or (is_session and name == "session"))
-        ):
-            return Origin(name, is_session)
+        is_spared = name not in _ASSIGNED or (is_session and name == "session") or (is_real and name == "real")
+        if value is given and not name.startswith("_") and is_spared:
+            return Origin(name + ".source" * is_real, is_session)
     is_example = isinstance(given, examples.Example) and given.name in examples.__all__
     if is_example and getattr(examples, given.name)().model == given.model:
         return Origin(f"ortwgpu.examples.{given.name}()")
     number = next(_numbers)
     explored[number] = session
-    return Origin(f"explored[{number}]", True, "import ortwgpu\nfrom ortwgpu.display.explorer import explored")
+    imports = "import ortwgpu\nfrom ortwgpu.display.explorer import explored"
+    return Origin(f"explored[{number}]" + ".source" * is_real, not is_real, imports)
 
 
 def python_for(origin: Origin, variants: Variants, settings: Settings) -> str:
     providers = [f"    {_provider(name, origin, variants, settings)}," for name in settings.providers]
-    lines = [origin.imports, "", "providers = [", *providers, "]"]
+    link = ["ortwgpu.connect_browser()"] * uses_browser(settings)
+    lines = [origin.imports, "", *link, "providers = [", *providers, "]"]
     chosen = variants.session_options(settings)
-    if origin.is_session:
+    if origin.is_session and settings.runtime == OURS:
         arguments = [f"    {name}={_literal(value)}," for name, value in chosen.items()]
         return "\n".join([*lines, f"session = {origin.code}.variant(", "    providers,", *arguments, ")"])
     lines.append("options = ortwgpu.SessionOptions()")
     changed = _changed_options(vars(variants.session.get_session_options()) | chosen)
     lines += [f"options.{name} = {_literal(value)}" for name, value in changed.items()]
     lines += [f"options.add_session_config_entry({k!r}, {v!r})" for k, v in chosen["config_entries"].items()]
-    return "\n".join([*lines, f"session = ortwgpu.InferenceSession({origin.code}, options, providers)"])
+    call = "session = ortwgpu.InferenceSession" if settings.runtime == OURS else "real = ortwgpu.OnnxRuntimeSession"
+    return "\n".join([*lines, f"{call}({origin.code}{'.source' * origin.is_session}, options, providers)"])
 
 
 def _changed_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,7 +73,7 @@ def _changed_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in defaults if name not in _NOT_INHERITED and options[name] != defaults[name]}
 
 
-def _can_be_spelt_out(session: InferenceSession) -> bool:
+def _can_be_spelt_out(session: Session) -> bool:
     changed = _changed_options(vars(session.get_session_options()))
     has_literals = all(isinstance(value, int | float | str | enum.Enum) for value in changed.values())
     return has_literals and set(session.get_providers()) <= {WEBGPU, CPU}

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ortwgpu.display.explorer.scene import kernel_choices
+from ortwgpu.display.explorer.settings import OURS, REAL, Session
 from ortwgpu.display.webgpu_views import split_k_line
 from ortwgpu.display.wording import counted, provider_label
 from ortwgpu.records import CaptureStatus
 from ortwgpu.session import InferenceSession
 
 
-def effects(before: InferenceSession, after: InferenceSession) -> str:
+def effects(before: Session, after: Session) -> str:
     old_places, new_places = _places(before), _places(after)
     moves = Counter(provider for node, provider in new_places.items() if old_places.get(node, provider) != provider)
     phrases = [f"{counted(count, 'node')} moved to {provider_label(provider)}" for provider, count in moves.items()]
 
-    old, new = _figures(before), _figures(after)
-    phrases += [f"{name} {old[name]} → {new[name]}" for name in new if name in old and old[name] != new[name]]
+    phrases = [*_changes(_setting(before), _setting(after)), *phrases, *_changes(_figures(before), _figures(after))]
 
     had, has = _fusions(before), _fusions(after)
     changes = {"lost": had - has, "gained": has - had}
@@ -24,26 +25,36 @@ def effects(before: InferenceSession, after: InferenceSession) -> str:
     return ", ".join(phrases) or "the same nodes run in the same places"
 
 
-def _places(session: InferenceSession) -> dict[str, str]:
+def _changes(old: dict[str, object], new: dict[str, object]) -> list[str]:
+    return [f"{name} {old[name]} → {new[name]}" for name in new if name in old and old[name] != new[name]]
+
+
+def _setting(session: Session) -> dict[str, object]:
+    runtime = OURS if isinstance(session, InferenceSession) else REAL
+    return {"runtime": runtime, **({"adapter": session.adapter.name} if session.adapter else {})}
+
+
+def _places(session: Session) -> dict[str, str]:
     """Where each of the model's own nodes runs, alone or as part of another."""
     return {source: row.provider for row in session.assignments for source in row.sources}
 
 
-def _fusions(session: InferenceSession) -> set[frozenset[str]]:
+def _fusions(session: Session) -> set[frozenset[str]]:
     """Each as the model's nodes that it joins. A count alone would miss a fusion that a smaller one replaces."""
     return {frozenset(row.sources) for row in session.assignments if row.cause == "fused"}
 
 
-def _figures(session: InferenceSession) -> dict[str, object]:
+def _figures(session: Session) -> dict[str, object]:
+    capture = session.summary.capture
     figures: dict[str, object] = {
         "copies": len(session.copies),
         "running nodes": len(session.assignments),
         "transposes": sum(row.op_type == "Transpose" for row in session.assignments),
-        "capture": _capture_state(session.capture),
+        "capture": _capture_state(capture),
     }
-    if session.capture.enabled and session.capture.latest:
-        figures["tapes in a run"] = len(session.capture.latest)
-    if choices := session.kernel_choices:
+    if capture.enabled and capture.latest:
+        figures["tapes in a run"] = len(capture.latest)
+    if choices := kernel_choices(session):
         figures["dispatches"] = len(choices)
         if split_k := split_k_line(choices):
             figures["Split-K"] = split_k

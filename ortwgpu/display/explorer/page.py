@@ -13,12 +13,12 @@ from typing import Any
 from markupsafe import Markup
 
 from ortwgpu.display.as_html import as_html
-from ortwgpu.display.explorer.scene import figures, scene
+from ortwgpu.display.explorer.scene import figures, kernel_choices, scene
+from ortwgpu.display.explorer.settings import Session
 from ortwgpu.display.session_view import headlines
 from ortwgpu.display.templating import macros
 from ortwgpu.errors import InvalidArgument
 from ortwgpu.files import user_path, write_atomically
-from ortwgpu.session import InferenceSession
 
 WEB = Path(__file__).with_name("web")
 
@@ -40,9 +40,7 @@ def style_sheet() -> str:
     return (WEB / "explorer.css").read_text(encoding="utf-8")
 
 
-def save_explorer(
-    session: InferenceSession, path: str | os.PathLike[str], shown: Mapping[str, Any] | None = None
-) -> Path:
+def save_explorer(session: Session, path: str | os.PathLike[str], shown: Mapping[str, Any] | None = None) -> Path:
     """One file in which search, zoom and details work offline. `shown` is what a live explorer has worked out."""
     suffix = user_path(path).suffix.lower()
     if suffix == ".svg":
@@ -50,7 +48,7 @@ def save_explorer(
     if suffix != ".html":
         raise InvalidArgument(f"Cannot save as {os.fspath(path)!r}: the name must end in .html or .svg.")
     shown = shown or {"scene": scene(session), "figures": figures(session)}
-    still = Markup(as_html(headlines(session.summary, session.kernel_choices)))
+    still = Markup(as_html(headlines(session.summary, kernel_choices(session))))
     page = macros("explorer.html").page(
         session.summary.model_name, Markup(style_sheet()), _url("explorer.js"), shown, still
     )

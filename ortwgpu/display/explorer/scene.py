@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from ortwgpu.display.blocks import Block, Code, Muted, Paragraph, Span, Strong
 from ortwgpu.display.experiments.common import duration_text
 from ortwgpu.display.experiments.profile_plots import look
 from ortwgpu.display.explorer.sections import Section, sections_of
+from ortwgpu.display.explorer.settings import Session
 from ortwgpu.display.picture.diagram import Marks, make_diagram
 from ortwgpu.display.picture.folding import unfolded
 from ortwgpu.display.picture.svg import draw
@@ -21,15 +23,16 @@ from ortwgpu.display.picture.wiring import Wiring
 from ortwgpu.display.plots import plot_picture
 from ortwgpu.display.session_view import folded_details, headlines
 from ortwgpu.display.wording import copy_count, provider_label, shape_text, tally, tensor_text
-from ortwgpu.records import NodeView
+from ortwgpu.records import KernelChoice, NodeView
 from ortwgpu.session import InferenceSession
 
 Data = dict[str, Any]
 
 MOST_EDGES = 400
+_LAST = {"CPU": 1, "copy": 2}
 
 
-def scene(session: InferenceSession) -> Data:
+def scene(session: Session) -> Data:
     """All that is known before a run: the graph, and what became of each of the model's nodes."""
     stage, loaded = session.stages[-1], session.stages["loaded"]
     wiring = Wiring(stage)
@@ -39,6 +42,7 @@ def scene(session: InferenceSession) -> Data:
     weights = {name for name, value in loaded.values.items() if value.is_initializer}
     return {
         "name": session.summary.model_name,
+        "runtime": "" if isinstance(session, InferenceSession) else session.version,
         "shares": _shares(stage.nodes),
         "sections": [_section(wiring, section) for section in sections_of(wiring)],
         "nodes": [
@@ -86,7 +90,7 @@ def _shares(nodes: Sequence[NodeView]) -> list[Data]:
     counts = Counter((place["label"], place["colour"]) for place in map(_place, nodes))
     return [
         {"label": copy_count(count) if colour == palette.COPY else f"{count:,} {label}", "colour": colour}
-        for (label, colour), count in sorted(counts.items(), key=lambda item: item[0][1] == palette.COPY)
+        for (label, colour), count in sorted(counts.items(), key=lambda item: _LAST.get(item[0][0], 0))
     ]
 
 
@@ -109,10 +113,15 @@ def _section(wiring: Wiring, section: Section) -> Data:
     }
 
 
-def figures(session: InferenceSession, profile: Profile | None = None, before: Profile | None = None) -> Data:
+def kernel_choices(session: Session) -> Sequence[KernelChoice]:
+    """ONNX Runtime does not tell its own."""
+    return session.kernel_choices if isinstance(session, InferenceSession) else []
+
+
+def figures(session: Session, profile: Profile | None = None, before: Profile | None = None) -> Data:
     """What changes as a session runs: its kernels, its times and its summary. `before` is of the previous settings."""
-    summary, choices = session.summary, session.kernel_choices
-    used = {choice.key for choice in choices}
+    summary, choices = session.summary, kernel_choices(session)
+    used, shaders = {choice.key for choice in choices}, session.shaders if isinstance(session, InferenceSession) else []
     return {
         "headlines": as_html(headlines(summary, choices)),
         "tables": as_whole_html(folded_details(summary, choices)),
@@ -127,7 +136,7 @@ def figures(session: InferenceSession, profile: Profile | None = None, before: P
             }
             for choice in choices
         ],
-        "shaders": [[shader.key, _coloured(shader.source)] for shader in session.shaders if shader.key in used],
+        "shaders": [[shader.key, _coloured(shader.source)] for shader in shaders if shader.key in used],
         "timing": profile and _timing(profile, before),
     }
 
@@ -148,7 +157,7 @@ def _timing(profile: Profile, before: Profile | None) -> Data:
     return {
         "summary": as_html(blocks),
         "wall_us": profile.warm.wall_us,
-        "nodes": [{"node": row.nodes[0], "us": row.duration_us} for row in profile.nodes if row.nodes],
+        "nodes": _node_times(profile),
         "events": [
             {
                 "lane": event.lane,
@@ -160,6 +169,19 @@ def _timing(profile: Profile, before: Profile | None) -> Data:
             for event in profile.events
         ],
     }
+
+
+def _node_times(profile: Profile) -> list[Data]:
+    """With the time of copies, which `profile.nodes` leaves out as they have no kernel."""
+    times: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(profile.timed))
+    for number, run in enumerate(profile.timed):
+        for event in run.events:
+            if event.node and event.phase != "wait":
+                times[event.node][number] += event.duration_us
+    return [
+        {"node": node, "us": statistics.median_low(each), "fastest_us": min(each), "slowest_us": max(each)}
+        for node, each in times.items()
+    ]
 
 
 def _run_time(profile: Profile) -> list[Span]:

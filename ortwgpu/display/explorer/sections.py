@@ -10,7 +10,7 @@ from ortwgpu.display.picture.regions import range_name
 from ortwgpu.display.picture.wiring import Wiring
 
 LARGEST_UNFOLDED = 32
-LARGEST_SECTION = 64
+LARGEST_SECTION = 96
 SMALLEST_SECTION = 4
 
 
@@ -34,8 +34,9 @@ def sections_of(wiring: Wiring) -> list[Section]:
 
 
 def _layers(wiring: Wiring) -> list[Section]:
-    """A node that names no layer, and a few strays from another, stay with the nodes before them."""
-    names = itertools.accumulate((_layer(node.name) for node in wiring.nodes), lambda last, name: name or last)
+    """A copy, a node that names no layer, and a few strays from another, stay with the nodes before them."""
+    own = ("" if node.is_copy else _layer(node.name) for node in wiring.nodes)
+    names = itertools.accumulate(own, lambda last, name: name or last)
     layers: list[Section] = []
     for name, run in itertools.groupby(enumerate(names), lambda pair: pair[1]):
         positions = [position for position, _ in run]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ortwgpu.devices import sharing
 from ortwgpu.display import palette
 from ortwgpu.display.wording import printable, provider_label
 from ortwgpu.errors import InvalidArgument, did_you_mean
@@ -13,9 +15,14 @@ from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, parse_
 from ortwgpu.providers.base import CPU
 from ortwgpu.providers.selection import WEBGPU, get_available_providers
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+from ortwgpu.real.session import OnnxRuntimeSession
 from ortwgpu.session import InferenceSession
 
+Session = InferenceSession | OnnxRuntimeSession
+OURS, REAL = "ortwgpu", "ONNX Runtime"
 LEVELS = {level.name.removeprefix("ORT_").replace("_", " ").lower(): level for level in GraphOptimizationLevel}
+_SHARED_OPTIONS = ("forceCpuNodeNames", "preferredLayout")
+"""Those of WebGPU's that go from one runtime to the other."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +34,19 @@ class Control:
     choices: tuple[str, ...] = ()
     webgpu_option: str | None = None
     """The option of the WebGPU provider that it sets, if it is one."""
+    is_ours: bool = False
+    """Whether it means nothing to ONNX Runtime."""
 
 
 CONTROLS = (
+    Control("runtime", "Runtime", (OURS, REAL)),
+    Control("device", "Device", ("native", "browser", "plain"), "device", is_ours=True),
     Control("level", "Optimization", tuple(LEVELS)),
     Control("deterministic", "Deterministic"),
-    Control("split_k", "Split-K", ("auto", "off", "atomic", "ordered"), "splitK"),
+    Control("split_k", "Split-K", ("auto", "off", "atomic", "ordered"), "splitK", is_ours=True),
     Control("layout", "Layout", ("NHWC", "NCHW"), "preferredLayout"),
-    Control("capture", "Graph capture", webgpu_option="enableGraphCapture"),
+    # ONNX Runtime captures only runs with bound inputs and outputs, which the explorer does not make.
+    Control("capture", "Graph capture", webgpu_option="enableGraphCapture", is_ours=True),
 )
 
 
@@ -44,6 +56,8 @@ class Settings:
 
     providers: list[str]
     """Those that are switched on, in priority order."""
+    runtime: str
+    device: str
     level: str
     deterministic: bool
     split_k: str
@@ -56,13 +70,15 @@ class Settings:
 class Variants:
     """Makes variants of one session. What the controls do not cover stays as that session has it."""
 
-    def __init__(self, session: InferenceSession) -> None:
-        self.session = session
+    def __init__(self, first: Session) -> None:
+        self._first = first
+        self.session = session = first if isinstance(first, InferenceSession) else _in_ortwgpu(first)
         self.custom = {each.name: each for each in session.providers if each.name not in (WEBGPU, CPU)}
         self.provider_names = list(dict.fromkeys([*session.get_providers(), *get_available_providers()]))
         self.op_types = {node.name: node.op_type for node in session.stages["loaded"].nodes}
         self._webgpu_defaults = WebGpuExecutionProvider().get_options()
         self._webgpu_options = self._webgpu_defaults | session.get_provider_options().get(WEBGPU, {})
+        self._first_device = self._device_meant()
 
     def first_settings(self) -> Settings:
         options = self.session.get_session_options()
@@ -72,7 +88,9 @@ class Variants:
             if option := control.webgpu_option:
                 text = self._webgpu_options[option]
                 webgpu[control.field] = text if control.choices else parse_flag(option, text)
+        webgpu["device"] = self._first_device
         return Settings(
+            runtime=OURS if self._first is self.session else REAL,
             providers=[name for name in self.session.get_providers() if name != CPU or has_cpu],
             level=next(label for label, level in LEVELS.items() if level == options.graph_optimization_level),
             deterministic=options.use_deterministic_compute,
@@ -84,24 +102,32 @@ class Variants:
     def offer(self) -> dict[str, Any]:
         """What the page makes its controls from."""
         # Forcing an operator that only ever makes constants would do nothing.
-        computing = {op for node, op in self.op_types.items() if op != "Constant" and self.session.why(node).runs_as}
+        computing = {op for node, op in self.op_types.items() if op != "Constant" and self._first.why(node).runs_as}
         return {
             "providers": [
                 {"name": name, "label": printable(provider_label(name)), "colour": palette.provider_colour(name)}
                 for name in self.provider_names
             ],
             "webgpu": WEBGPU,
+            "ours": OURS,
             "controls": [vars(control) for control in CONTROLS],
             "op_types": sorted(computing),
             "first": vars(self.first_settings()),
         }
 
-    def make_session(self, settings: Settings) -> InferenceSession:
+    def make_session(self, settings: Settings) -> Session:
+        if settings.runtime not in (OURS, REAL):
+            raise InvalidArgument(f"The runtime is {OURS!r} or {REAL!r}, not {settings.runtime!r}.")
         if not settings.providers:
             raise InvalidArgument("Every provider is switched off, so no node has anywhere to run.")
         built_in = {WEBGPU: (WEBGPU, self.webgpu_options(settings))}
         providers = [self.custom.get(name) or built_in.get(name, name) for name in settings.providers]
-        return self.session.variant(providers, **self.session_options(settings))
+        if settings.runtime == OURS:
+            return self.session.variant(providers, **self.session_options(settings))
+        for name in self.custom.keys() & settings.providers:
+            raise InvalidArgument(f"{name} is written in Python, so ONNX Runtime cannot use it. Switch it off.")
+        options = dataclasses.replace(self.session.get_session_options(), **self.session_options(settings))
+        return OnnxRuntimeSession(self.session.source, options, providers)
 
     def session_options(self, settings: Settings) -> dict[str, Any]:
         if settings.level not in LEVELS:
@@ -128,4 +154,28 @@ class Variants:
             if control.webgpu_option:
                 value = getattr(settings, control.field)
                 options[control.webgpu_option] = value if control.choices else str(int(value))
+        if settings.device == self._device_meant():
+            options["device"] = self._webgpu_options["device"]
+        if settings.runtime == REAL:
+            options = {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
         return {key: value for key, value in options.items() if value != self._webgpu_defaults.get(key, "")}
+
+    def _device_meant(self) -> str:
+        """What the first session's option stands for now: "auto" changes its meaning when a link opens or closes."""
+        device, index = self._webgpu_options["device"], self._webgpu_options.get("adapterIndex", "0")
+        if device != "auto":
+            return device
+        return "browser" if sharing.link and sharing.link.adapter and index == "0" else "native"
+
+
+def uses_browser(settings: Settings) -> bool:
+    return settings.runtime == OURS and settings.device == "browser" and WEBGPU in settings.providers
+
+
+def _in_ortwgpu(real: OnnxRuntimeSession) -> InferenceSession:
+    asked = real.get_provider_options()
+    for name in asked.keys() - {WEBGPU, CPU}:
+        raise InvalidArgument(f"The explorer can switch only between WebGPU and the CPU, and this session has {name}.")
+    webgpu = {key: value for key, value in asked.get(WEBGPU, {}).items() if key in _SHARED_OPTIONS}
+    providers = [(name, webgpu if name == WEBGPU else {}) for name in asked]
+    return InferenceSession(real.source, real.get_session_options(), providers)

@@ -5,6 +5,7 @@ Figures carry the settings that they were made with, so the page can always tell
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -18,23 +19,27 @@ import anywidget
 import traitlets
 
 from ortwgpu.analysis.profile import Profile
+from ortwgpu.devices import sharing
+from ortwgpu.devices.browser.link import connect_browser
 from ortwgpu.display.as_html import as_html
 from ortwgpu.display.blocks import Block, Code, Columns, Title
 from ortwgpu.display.explorer import scripted
 from ortwgpu.display.explorer.code import Origin, python_for
 from ortwgpu.display.explorer.effects import effects
 from ortwgpu.display.explorer.page import save_explorer, script, style_sheet
-from ortwgpu.display.explorer.scene import figures, scene
-from ortwgpu.display.explorer.settings import Settings, Variants
+from ortwgpu.display.explorer.scene import figures, kernel_choices, scene
+from ortwgpu.display.explorer.settings import Session, Settings, Variants, uses_browser
 from ortwgpu.display.live import LiveView, explanation
 from ortwgpu.display.picture import overview
 from ortwgpu.display.session_view import headlines
-from ortwgpu.errors import InvalidArgument, did_you_mean
+from ortwgpu.errors import EPFail, InvalidArgument, did_you_mean
+from ortwgpu.records import Stages
 from ortwgpu.session import Feeds, InferenceSession
 
 # A model within both of these runs after every change, so that its kernels are always known.
 SMALL_NODES = 32
 SMALL_ELEMENTS = 2_000_000
+_LINKED = "This notebook is now linked to your browser, so its new sessions run there too."
 
 
 class Page(anywidget.AnyWidget):
@@ -54,32 +59,38 @@ class _Shown:
     """It is replaced in one step, so an interrupt cannot leave the session of one setting beside another's graph."""
 
     settings: Settings
-    session: InferenceSession
+    session: Session
+    stages: Stages
+    """Those that the scene shows."""
     scene: str
-    previous: InferenceSession | None = None
+    previous: Session | None = None
     profiles: tuple[Profile, ...] = ()
+
+    @classmethod
+    def of(cls, settings: Settings, session: Session, previous: Session | None = None) -> _Shown:
+        return cls(settings, session, session.stages, json.dumps(scene(session)), previous)
 
 
 class Explorer(LiveView):
     """`.session` is the session for the latest settings that worked, and `.previous` the one before it."""
 
-    def __init__(self, session: InferenceSession, feeds: Feeds | None, origin: Origin) -> None:
+    def __init__(self, session: Session, feeds: Feeds | None, origin: Origin) -> None:
         self.feeds = feeds
         self.runs_itself = _is_small(session)
         self._origin = origin
         self.recipe = Variants(session)
-        self._shown = _Shown(self.recipe.first_settings(), session, json.dumps(scene(session)))
+        self._shown = _Shown.of(self.recipe.first_settings(), session)
         self.page = Page(offer=self.recipe.offer())
         self.page.observe(self._answer, "request")
         super().__init__([self.page])
         self._request(self._shown.settings)
 
     @property
-    def session(self) -> InferenceSession:
+    def session(self) -> Session:
         return self._shown.session
 
     @property
-    def previous(self) -> InferenceSession | None:
+    def previous(self) -> Session | None:
         return self._shown.previous
 
     @property
@@ -109,7 +120,7 @@ class Explorer(LiveView):
     def first_view(self) -> list[Block]:
         summary = self.session.summary
         picture = overview(summary.stages[-1], opener=".session.graph")
-        return [Title(summary.model_name), Columns(headlines(summary, self.session.kernel_choices), picture)]
+        return [Title(summary.model_name), Columns(headlines(summary, kernel_choices(self.session)), picture)]
 
     def change(self, **settings: Any) -> None:
         """Set controls, as in `change(forced_nodes=["softmax"], split_k="off")`."""
@@ -140,30 +151,31 @@ class Explorer(LiveView):
         self.page.request = {"number": number, "settings": dataclasses.asdict(settings), "action": action}
 
     def _answer(self, _: object) -> None:
-        request, problem = self.page.request, None
+        request, problem, link = self.page.request, None, sharing.link
         heading = "No session has these settings."
         with self.showing_progress():
             try:
-                self._apply(self.settings)
+                self._apply(Settings(**request["settings"]))
                 heading = "The model did not run."
                 if request["action"] == "time":
                     self._time()
-                elif request["action"] == "run" or self.runs_itself:
+                elif request["action"] == "run" or (self.runs_itself and isinstance(self.session, InferenceSession)):
                     self.session.run(None, self._feeds())
             except (Exception, KeyboardInterrupt) as error:  # from a callback, it would only reach JupyterLab's log
                 problem = {
                     "heading": heading if isinstance(error, Exception) else "Stopped.",
                     "text": explanation(error),
                 }
-        try:
-            self._present(request["number"], problem)
-        except KeyboardInterrupt:  # there is little left to do, and the page must not wait for ever
-            self._present(request["number"], problem)
+        news = {"number": request["number"], "problem": problem, "remark": _LINKED * (sharing.link not in (None, link))}
+        while True:  # there is little left to do, and the page must not wait for ever
+            with contextlib.suppress(KeyboardInterrupt):
+                return self._present(news)
 
     def _apply(self, settings: Settings) -> None:
         if settings != self._shown.settings:
-            session = self.recipe.make_session(settings)
-            self._shown = _Shown(settings, session, json.dumps(scene(session)), previous=self.session)
+            if uses_browser(settings) and sharing.link is None:
+                _link_browser()
+            self._shown = _Shown.of(settings, self.recipe.make_session(settings), self.session)
 
     def _time(self) -> None:
         """Both settings are timed, one straight after the other, so that they meet the same machine."""
@@ -174,13 +186,14 @@ class Explorer(LiveView):
     def _feeds(self) -> Feeds:
         return self.session.example_feeds() if self.feeds is None else self.feeds
 
-    def _present(self, number: int, problem: dict[str, str] | None) -> None:
+    def _present(self, news: dict[str, Any]) -> None:
         shown = self._shown
+        if shown.stages is not shown.session.stages:  # a run has made the session prepare its graph again
+            again = _Shown.of(shown.settings, shown.session, shown.previous)
+            shown = self._shown = dataclasses.replace(again, profiles=shown.profiles)
         latest = json.dumps(figures(shown.session, *shown.profiles))
-        answer = {
-            "number": number,
+        answer = news | {
             "settings": dataclasses.asdict(shown.settings),
-            "problem": problem,
             "effects": None if shown.previous is None else effects(shown.previous, shown.session),
             "python": as_html([Code(self.code, "python")]),
         }
@@ -189,7 +202,15 @@ class Explorer(LiveView):
         self.set_still(self.first_view())
 
 
-def _is_small(session: InferenceSession) -> bool:
+def _link_browser() -> None:
+    link = connect_browser()
+    if link.adapter is None:
+        status = link.status
+        link.close()
+        raise EPFail(status)
+
+
+def _is_small(session: Session) -> bool:
     loaded = session.stages["loaded"]
     elements = sum(_element_count(value.shape or ()) for value in loaded.values.values())
     return len(loaded.nodes) <= SMALL_NODES and elements <= SMALL_ELEMENTS

@@ -71,7 +71,7 @@ def _reason(node: ir.Node, provider: str, kernel: Kernel, refusals: list[tuple[s
     if not refusals:
         sentences = [f"{short_name(provider)} comes first and has a kernel for this {node.op_type}."]
     elif refusals[0][1] is _SHAPE_ARITHMETIC:
-        sentences = [f"Shape arithmetic stays on the host: {_SHAPE_ARITHMETIC.why}."]
+        sentences = [_why_on_the_host(node)]
     else:
         sentences = [*_explain(refusals), f"{short_name(provider)} takes it instead.", *_remedy(refusals)]
     if node in INLINED_FROM:
@@ -79,6 +79,16 @@ def _reason(node: ir.Node, provider: str, kernel: Kernel, refusals: list[tuple[s
     if kernel.note:
         sentences.append(f"{kernel.note[0].upper()}{kernel.note[1:].rstrip('.')}.")
     return " ".join(sentences)
+
+
+def _why_on_the_host(node: ir.Node) -> str:
+    tables = [name_of(value) for value in present(node.inputs) if is_constant(value) and (size_of(value) or 0) > SMALL]
+    if not tables:
+        return f"Shape arithmetic stays on the host: {_SHAPE_ARITHMETIC.why}."
+    return (
+        f"Besides the weights {listing(tables, 2)}, all that it reads follows from the inputs' shapes. "
+        "Equal shapes give the same result, so it stays on the host with the shape arithmetic."
+    )
 
 
 def _explain(refusals: list[tuple[str, Refusal]]) -> list[str]:

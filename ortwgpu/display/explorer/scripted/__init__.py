@@ -14,6 +14,7 @@ import ipywidgets
 from ortwgpu.analysis.profile import Profile
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import Block, Code, LineBreak, Note, Paragraph, Strong
+from ortwgpu.display.explorer.scene import kernel_choices
 from ortwgpu.display.explorer.scripted.controls import Controls
 from ortwgpu.display.explorer.scripted.node_panel import node_panel
 from ortwgpu.display.live import show
@@ -61,7 +62,7 @@ class ScriptedWidgets:
         else:
             show(self.strip, [Note([Strong("Last change: "), effects], palette.GOOD)] if effects else [])
         show(self.summary, explorer.first_view())
-        show(self.tables, folded_details(session.summary, session.kernel_choices))
+        show(self.tables, folded_details(session.summary, kernel_choices(session)))
         show(self.timings, _plots(*explorer.profiles) if explorer.profiles else [])
         show(self.python, [Code(explorer.code, "python")])
         nodes, chosen = session.stages[-1].nodes, self.node_menu.value

@@ -17,6 +17,8 @@ from ortwgpu.display.blocks import (
     names,
     provider_badge,
 )
+from ortwgpu.display.explorer.scene import kernel_choices
+from ortwgpu.display.explorer.settings import Session
 from ortwgpu.display.picture import OVERVIEW_HEIGHT, drawing, graph_picture
 from ortwgpu.display.webgpu_views import kernel_reason, shader_details
 from ortwgpu.display.wording import shape_text, tensor_text
@@ -27,7 +29,7 @@ from ortwgpu.session import InferenceSession
 MOST_VALUES = 8
 
 
-def node_panel(session: InferenceSession, name: str) -> list[Block]:
+def node_panel(session: Session, name: str) -> list[Block]:
     stage = session.stages[-1]
     node = next(node for node in stage.nodes if node.name == name)
     facts: dict[str, Inline] = {
@@ -39,7 +41,7 @@ def node_panel(session: InferenceSession, name: str) -> list[Block]:
     if set(node.sources) - {node.name}:
         facts["Stands for"] = names(node.sources, most=MOST_VALUES)
 
-    all_choices = session.kernel_choices
+    all_choices = kernel_choices(session)
     choices = [choice for choice in all_choices if choice.node == name]
     for number, choice in enumerate(choices, start=1):
         heading: Inline = [Strong(choice.kernel), Muted(f" grid {shape_text(choice.grid)}")]
@@ -50,7 +52,8 @@ def node_panel(session: InferenceSession, name: str) -> list[Block]:
         facts["Kernel"] = Muted("None: it needed no dispatch." if all_choices else "It is chosen when the model runs.")
 
     keys = {choice.key for choice in choices}
-    shaders = [shader_details(shader, "WGSL") for shader in session.shaders if shader.key in keys]
+    cached = session.shaders if isinstance(session, InferenceSession) else []
+    shaders = [shader_details(shader, "WGSL") for shader in cached if shader.key in keys]
     neighbours = drawing(graph_picture(stage, around=name, radius=1).diagram(), None, OVERVIEW_HEIGHT)
     return [Columns([Facts(facts)], neighbours), *shaders]
 

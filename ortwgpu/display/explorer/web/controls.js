@@ -21,13 +21,16 @@ export class Controls {
     const { link } = this;
     if (JSON.stringify(link.settings) === this.#drawn) return;
     this.#drawn = JSON.stringify(link.settings);
+    const isOurs = link.settings.runtime === link.offer.ours;
+    const [runtime, ...options] = link.offer.controls.filter((control) => isOurs || !control.is_ours);
     refill(
       this.element,
       make(
         "div",
         { className: "bar" },
+        this.#control(runtime),
         make("span", { className: "bar", role: "group", "aria-label": "Providers, in order" }, ...this.#providers()),
-        ...link.offer.controls.map((control) => this.#control(control)),
+        ...options.map((control) => this.#control(control)),
         button("Reset", () => link.send(link.offer.first)),
       ),
       make("div", { className: "bar forced" }, this.#opTypes(), ...this.#forced()),
@@ -98,7 +101,7 @@ export class Controls {
 
   #showStatus() {
     const { link } = this;
-    const { problem, effects, settings } = link.answer;
+    const { problem, effects, remark, settings } = link.answer;
     const stale = link.isStale && " The figures below belong to the earlier settings. ";
     const say = (/** @type {string} */ state, /** @type {import("./dom.js").Child[]} */ ...content) => {
       this.status.dataset.state = state;
@@ -111,7 +114,7 @@ export class Controls {
       const back = link.isStale && button("Go back to them", () => link.send(settings));
       say("problem", make("b", {}, problem.heading), " ", problem.text, make("div", {}, stale, back, " ", again));
     } else if (effects) {
-      say("done", make("b", {}, "Last change: "), effects);
+      say("done", make("b", {}, "Last change: "), effects, remark && make("div", {}, remark));
     } else {
       say("new", muted("Click a node and move it, or switch a provider off. This line will say what that did."));
     }

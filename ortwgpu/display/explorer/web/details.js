@@ -110,10 +110,11 @@ export class Details {
    */
   #time(lookup, node) {
     if (!lookup.figures.timing) return null;
-    const us = lookup.times.get(node.name);
-    if (us === undefined) return row("Time", muted("No kernel runs for it in a warm run."));
-    const share = ((100 * us) / (lookup.totalTime || 1)).toFixed(1);
-    return row("Time", make("b", {}, duration(us)), muted(` ${share}% of kernel time`));
+    const time = lookup.timed.get(node.name);
+    if (!time) return row("Time", muted("Nothing is done for it in a warm run."));
+    const share = ((100 * time.us) / (lookup.totalTime || 1)).toFixed(1);
+    const spread = `${duration(time.fastest_us)} to ${duration(time.slowest_us)}`;
+    return row("Time", make("b", {}, duration(time.us)), muted(` (${spread}), ${share}% of all nodes' time`));
   }
 
   /**
@@ -123,6 +124,7 @@ export class Details {
    */
   #kernels(lookup, node) {
     const { link } = this;
+    if (lookup.scene.runtime) return [];
     if (!lookup.figures.kernels.length && node.provider === link?.offer.webgpu && !node.caused_by) {
       return [row("Kernel", button("Run to see kernels", () => link.send({}, "run")))];
     }

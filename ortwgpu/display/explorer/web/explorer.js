@@ -1,6 +1,6 @@
 import { Controls } from "./controls.js";
 import { Details } from "./details.js";
-import { badge, button, fill, fromPython, make } from "./dom.js";
+import { badge, button, fill, fromPython, make, muted } from "./dom.js";
 import { Graph } from "./graph.js";
 import { Link } from "./link.js";
 import { Lookup } from "./lookup.js";
@@ -69,7 +69,7 @@ class Explorer {
   show(scene, figures) {
     const isNew = scene !== this.#lookup?.scene;
     const lookup = (this.#lookup = new Lookup(scene, figures));
-    fill(this.#title, make("h3", {}, scene.name), ...scene.shares.map(badge));
+    fill(this.#title, make("h3", {}, scene.name), ...scene.shares.map(badge), muted(scene.runtime));
     fill(this.#tables, fromPython(figures.tables));
     this.foldAll.hidden = scene.sections.length < 2;
     this.colours.disabled = !this.link && !figures.timing;

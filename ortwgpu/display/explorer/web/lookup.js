@@ -22,8 +22,9 @@ export class Lookup {
     this.copies = grouped(nodes, (node) => node.caused_by ?? []);
     this.kernels = grouped(figures.kernels, (kernel) => [kernel.node]);
     this.shaders = new Map(figures.shaders);
-    this.kernelTimes = grouped(figures.timing?.nodes ?? [], (row) => [row.node]);
-    this.times = new Map([...this.kernelTimes].map(([name, rows]) => [name, rows.reduce((sum, r) => sum + r.us, 0)]));
+    const timed = (figures.timing?.nodes ?? []).filter((row) => this.nodes.has(row.node));
+    this.timed = new Map(timed.map((row) => [row.node, row]));
+    this.times = new Map(timed.map((row) => [row.node, row.us]));
     this.totalTime = [...this.times.values()].reduce((sum, us) => sum + us, 0);
   }
 

@@ -40,6 +40,7 @@
  *
  * @typedef {object} Scene
  * @property {string} name
+ * @property {string} runtime ONNX Runtime's version, or empty for ortwgpu.
  * @property {Badge[]} shares
  * @property {Section[]} sections
  * @property {RunningNode[]} nodes
@@ -48,8 +49,8 @@
  *
  * @typedef {{node: string, kernel: string, reason: string, grid: string, split_k: string | null, key: string}} Kernel
  * @typedef {Badge & {lane: string, node: string | null, start_us: number, us: number}} TimedEvent
- * @typedef {{node: string, us: number}} KernelTime
- * @typedef {{summary: string, wall_us: number, nodes: KernelTime[], events: TimedEvent[]}} Timing
+ * @typedef {{node: string, us: number, fastest_us: number, slowest_us: number}} NodeTime
+ * @typedef {{summary: string, wall_us: number, nodes: NodeTime[], events: TimedEvent[]}} Timing
  *
  * @typedef {object} Figures
  * @property {string} headlines
@@ -59,11 +60,12 @@
  * @property {Timing | null} timing
  *
  * @typedef {{providers: string[], forced_nodes: string[], forced_op_types: string[], [field: string]: any}} Settings
- * @typedef {{field: string, label: string, choices: string[], webgpu_option: string | null}} Control
+ * @typedef {{field: string, label: string, choices: string[], webgpu_option: string | null, is_ours: boolean}} Control
  *
  * @typedef {object} Offer
  * @property {(Badge & {name: string})[]} providers
  * @property {string} webgpu That provider's name.
+ * @property {string} ours The runtime that is not ONNX Runtime.
  * @property {Control[]} controls
  * @property {string[]} op_types
  * @property {Settings} first
@@ -75,6 +77,7 @@
  * @property {Settings} settings Those that the scene and the figures belong to.
  * @property {{heading: string, text: string} | null} problem
  * @property {string | null} effects
+ * @property {string} remark
  * @property {string} python
  *
  * @typedef {object} Model The part of anywidget's model that is used.

@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any, TypeVar
 
+from ortwgpu.errors import listing
 from ortwgpu.ir.nodes import name_of
 from ortwgpu.providers.stretch import ABSENT, UNREAD, Step, Stretch, raise_for, results_of
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
@@ -29,6 +30,9 @@ MOST_OUTLINES = 16
 MOST_SPARE_PLANS = 1024
 MOST_FROZEN_BYTES = 64 * 2**20
 """Of the values that the host has worked out for all the plans."""
+
+_REPLAYED = "replayed", "these shapes had come before"
+_PATCHED = "patched", "new sizes went into the same commands"
 
 Kept = TypeVar("Kept")
 
@@ -54,7 +58,8 @@ class Recording:
         self._plan_count = self._frozen_bytes = 0
         self._generation = workspace.generation
         self._nodes = tuple(name_of(step.node) for step in stretch.steps)
-        self._outcome, self._planned = "", 0
+        self._outcome, self._planned = ("", ""), 0
+        self._why_no_tape = "this was its first run"
         self.latest: TapeRun
 
     @property
@@ -67,14 +72,15 @@ class Recording:
             self._forget_plans()
             self._joined.clear()
             self._generation = workspace.generation
+            self._why_no_tape = "a cache could not grow in place, so all was planned again"
         storages = [each.storage for each in inputs if isinstance(each, Tensor)]
         describers = self._describers
         if len(set(storages)) < len(storages):  # what is read in two places must not change
             describers = [_as_tensor if each is _as_cache else each for each in describers]
         descriptions = tuple([describer(each) for describer, each in zip(describers, inputs)])
-        self._outcome, self._planned = "replayed", 0
+        self._outcome, self._planned = _REPLAYED, 0
         filled = _remembered(self._tapes, descriptions, MOST_TAPES, lambda: self._fill(descriptions))
-        self.latest = TapeRun(self._nodes, self._outcome, self._planned, filled.tape)
+        self.latest = TapeRun(self._nodes, self._outcome[0], self._planned, filled.tape, self._outcome[1])
         return workspace.run(filled, inputs)
 
     def _fill(self, descriptions: tuple[Description | None, ...]) -> Filled:
@@ -87,7 +93,7 @@ class Recording:
                 plan = known.get(key) or known.setdefault(key, self._plan(step, key[2:]))
                 slots.update(zip(step.outputs, plan.outputs))
                 plans.append(plan)
-            self._outcome = "patched"
+            self._outcome = _PATCHED
             forms = tuple([id(plan.form) for plan in plans])
             joined = _remembered(self._joined, forms, MOST_OUTLINES, lambda: self._join(plans))
             self._workspace.programs.count_uses(joined.programs)
@@ -111,7 +117,12 @@ class Recording:
         return plan._replace(form=self._forms.setdefault(plan.form, plan.form))  # equal forms are then one object
 
     def _join(self, plans: Sequence[NodePlan]) -> Joined:
-        self._outcome = "recorded"
+        reason = self._why_no_tape
+        if self._joined:
+            latest = next(reversed(self._joined))
+            changed = [node for node, form, plan in zip(self._nodes, latest, plans) if form != id(plan.form)]
+            reason = f"the new inputs need other commands for {listing(changed, 2)}"
+        self._outcome = "recorded", reason
         return self._workspace.join(self._stretch, plans)
 
     def _forget_plans(self) -> None:
@@ -121,6 +132,7 @@ class Recording:
         if len(self._forms) > len(self._steps) + MOST_SPARE_PLANS:
             self._joined.clear()
             self._forms.clear()
+            self._why_no_tape = "so many different commands had come that the old tapes were dropped"
         self._plan_count = self._frozen_bytes = 0
 
 

@@ -1,0 +1,120 @@
+"""The explorer's Python side: what it sends to the page, and the code that it writes."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import ortwgpu
+from ortwgpu.display.explorer.sections import sections_of
+from ortwgpu.display.picture.wiring import Wiring
+from ortwgpu.records import NodeView
+from tests.display.graphs import CPU, GPU, stage_of, two_lengths
+
+REAL = "ONNX Runtime"
+
+
+def scene(explorer):
+    return json.loads(explorer.page.scene)
+
+
+def placement(session):
+    return [(row.node, row.provider) for row in session.assignments]
+
+
+def pasted(explorer, **variables):
+    exec(explorer.code, variables)
+    return variables
+
+
+def test_every_node_of_the_model_has_a_fate_and_every_running_node_a_box():
+    example = ortwgpu.examples.transformer(layers=3)
+    shown = scene(ortwgpu.explore(example))
+    boxes = {names[0] for section in shown["sections"] for names in section["boxes"]}
+    assert {fate["name"] for fate in shown["fates"]} == {node.name for node in example.model.graph.node}
+    assert {fate["runs_as"] for fate in shown["fates"]} - {None} <= {node["name"] for node in shown["nodes"]} <= boxes
+    assert len(shown["sections"]) > 1
+
+
+def test_a_copy_does_not_tear_nodes_from_their_layer():
+    names = [f"/layer.{layer}/node{number}" for layer in range(2) for number in range(20)]
+    nodes = [NodeView(name, "Relu", (f"v{at}",), (f"v{at + 1}",), provider=GPU) for at, name in enumerate(names)]
+    nodes[22] = NodeView("MemcpyToHost(/layer.0/node19)", "MemcpyToHost", ("v22",), ("v23",), provider=GPU)
+    assert sections_of(Wiring(stage_of(nodes))) == [("layer.0", range(20)), ("layer.1", range(20, 40))]
+
+
+def test_constants_are_not_offered_for_forcing():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]> g (float[2] x) => (float[2] y) {
+        [constant] c = Constant<value = float[2] {1, 2}>()  [folded] d = Neg(c)  [sum] y = Add(x, d) }""")
+    explorer = ortwgpu.explore(model)
+    assert [fate["name"] for fate in scene(explorer)["fates"] if fate["can_move"]] == ["sum"]
+    assert explorer.page.offer["op_types"] == ["Add"]
+
+
+def test_running_after_settings_that_failed_keeps_their_error_and_the_figures_say_whose_they_are():
+    explorer = ortwgpu.explore(ortwgpu.examples.softmax_chain())
+    explorer.change(forced_nodes=["softmax"])
+    explorer.change(providers=[GPU])
+    explorer.run()
+    answer = explorer.page.answer
+    assert "softmax" in answer["problem"]["text"]
+    assert answer["settings"]["providers"] == [GPU, CPU] and explorer.settings.providers == [GPU]
+
+
+@pytest.mark.filterwarnings("ignore:A run gave different sizes")
+def test_the_graph_follows_a_session_that_a_run_prepares_again():
+    feeds = {"a": np.ones(2, np.float32), "b": np.ones(3, np.float32)}
+    explorer = ortwgpu.explore(two_lengths(), feeds)
+    running = [node.name for node in explorer.session.stages[-1].nodes]
+    assert running != [node.name for node in ortwgpu.InferenceSession(two_lengths()).stages[-1].nodes]
+    assert [node["name"] for node in scene(explorer)["nodes"]] == running
+
+
+@pytest.mark.parametrize("given", ["'model.onnx'", "mine", "session", "onnx.load('model.onnx')", "examples.branches()"])
+def test_the_code_makes_the_same_session_whatever_was_explored(given, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mine = ortwgpu.examples.branches().model
+    onnx.save(mine, "model.onnx")
+    notebook = {"ortwgpu": ortwgpu, "onnx": onnx, "examples": ortwgpu.examples, "mine": mine}
+    notebook |= {"model": ortwgpu.examples.mlp().model, "session": ortwgpu.InferenceSession(mine)}
+    explorer = eval(f"ortwgpu.explore({given})", notebook)
+    explorer.change(forced_nodes=["left"], device="plain")
+    again = pasted(explorer, **notebook)["session"]
+    assert placement(again) == placement(explorer.session) and ("left", CPU) in placement(again)
+    assert again.get_provider_options()[GPU]["device"] == "plain"
+
+
+def test_the_switch_to_onnx_runtime_keeps_forced_nodes_and_leaves_our_own_options_behind():
+    explorer = ortwgpu.explore(ortwgpu.examples.softmax_chain())
+    explorer.change(forced_nodes=["softmax"], split_k="ordered", capture=False)
+    explorer.change(runtime=REAL)
+    assert isinstance(explorer.session, ortwgpu.OnnxRuntimeSession)
+    assert ("softmax", CPU) in placement(explorer.session) and len(explorer.session.copies) == 2
+    assert explorer.session.get_provider_options()[GPU] == {"forceCpuNodeNames": "softmax"}
+    assert scene(explorer)["runtime"] == explorer.session.version
+    with pasted(explorer)["real"] as again:
+        assert placement(again) == placement(explorer.session)
+
+    explorer.time()
+    timed = {row["node"] for row in json.loads(explorer.page.figures)["timing"]["nodes"]}
+    assert timed == {node["name"] for node in scene(explorer)["nodes"]}
+    explorer.change(runtime="ortwgpu")
+    assert explorer.session.get_provider_options()[GPU]["splitK"] == "ordered"
+
+
+def test_a_session_of_onnx_runtime_can_be_explored_and_switched_to_ours():
+    providers = [(GPU, {"forceCpuNodeNames": "softmax"}), CPU]
+    with ortwgpu.OnnxRuntimeSession(ortwgpu.examples.softmax_chain(), providers=providers) as real:
+        explorer = eval("ortwgpu.explore(real)", {"ortwgpu": ortwgpu, "real": real})
+    assert (explorer.settings.runtime, explorer.settings.forced_nodes) == (REAL, ["softmax"])
+    explorer.change(runtime="ortwgpu")
+    assert scene(explorer)["name"] == "softmax_chain" and len(explorer.session.copies) == 2
+    assert placement(pasted(explorer, real=real)["session"]) == placement(explorer.session)
+
+
+def test_asking_for_a_browser_that_is_not_there_says_so_and_leaves_no_link():
+    explorer = ortwgpu.explore()
+    explorer.change(device="browser")
+    assert "No page has opened" in explorer.page.answer["problem"]["text"]
+    assert ortwgpu.devices.sharing.link is None and explorer.page.answer["settings"]["device"] == "native"
