@@ -286,11 +286,6 @@ class InferenceSession(Displayable):
         return self._runnable.prepared.fates()
 
     @property
-    def fates(self) -> Table[Fate]:
-        """`why`, for every node of the model."""
-        return self._build.prepared.fates()
-
-    @property
     def copies(self) -> Table[Copy]:
         return self._runnable.copies()
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import ipywidgets
 from IPython.display import display, update_display
 
+from ortwgpu.analysis import progress
 from ortwgpu.display.as_html import as_html
 from ortwgpu.display.as_text import as_text
 from ortwgpu.display.blocks import Block, Muted, Paragraph
@@ -27,16 +28,8 @@ class LiveView(ipywidgets.VBox):
         self._still: Sequence[Block] = ()
         self._is_shown = False
         hider = ipywidgets.HTML(f"<style>.{self._still_name}{{display:none}}</style>", layout={"display": "none"})
-        self._progress = ipywidgets.Output()
-        super().__init__([*children, self._progress, hider])
+        super().__init__([*children, hider])
         self.add_class(f"{self._still_name}-live")
-
-    @contextlib.contextmanager
-    def showing_progress(self) -> Iterator[None]:
-        """What a callback displays, such as a progress bar, would otherwise go to JupyterLab's hidden log."""
-        with self._progress:
-            yield
-        self._progress.outputs = ()
 
     def set_still(self, blocks: Sequence[Block]) -> None:
         self._still = blocks
@@ -56,6 +49,16 @@ class LiveView(ipywidgets.VBox):
         display({**self._repr_mimebundle_(), "text/plain": f"{type(self).__name__} widget"}, raw=True)
         display(self.still_bundle(), raw=True, display_id=self._still_name)
         self._is_shown = True
+
+
+@contextlib.contextmanager
+def telling_progress(tell: Callable[[str], None]) -> Iterator[None]:
+    """A bar that a widget's callback displays would go to JupyterLab's hidden log."""
+    token = progress.listener.set(tell)
+    try:
+        yield
+    finally:
+        progress.listener.reset(token)
 
 
 def explanation(error: BaseException) -> str:

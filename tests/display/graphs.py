@@ -39,7 +39,8 @@ def two_lengths():
     """Its inputs' lengths have one name, so a session takes them to be equal until a run says otherwise."""
     return onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
         g (float[n] a, float[n] b) => (float[?] y) {
-            m = Shape(a)  n = Shape(b)  both = Add(m, n)  joined = Concat<axis = 0>(a, b)  y = Reshape(joined, both) }""")
+            m = Shape(a)  n = Shape(b)  both = Add(m, n)
+            joined = Concat<axis = 0>(a, b)  y = Reshape(joined, both) }""")
 
 
 def pictures(html):

@@ -10,7 +10,7 @@ from ortwgpu.analysis.arguments import whole_number
 from ortwgpu.analysis.split_k import SplitKComparison, compare_split_k
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import Muted, Name, Note, Paragraph, Strong
-from ortwgpu.display.live import LiveView, explanation, show
+from ortwgpu.display.live import LiveView, explanation, show, telling_progress
 from ortwgpu.display.views import view
 
 # The largest product on offer takes a software adapter a fraction of a second.
@@ -47,7 +47,7 @@ class SplitKExplorer(LiveView):
         m, k, n, slices = (slider.value for slider in self.sliders.values())
         show(self.status, [Paragraph(Muted("Running…"))])
         call = f"ortwgpu.compare_split_k(({m}, {k}, {n}), runs={self.runs}, slices={slices})"
-        with self.showing_progress():
+        with telling_progress(lambda text: show(self.status, [Paragraph(Muted(text))])):
             try:
                 self.comparison = compare_split_k((m, k, n), runs=self.runs, slices=slices)
                 show(self.result, view(self.comparison))

@@ -29,7 +29,7 @@ from ortwgpu.display.explorer.effects import effects
 from ortwgpu.display.explorer.page import save_explorer, script, style_sheet
 from ortwgpu.display.explorer.scene import figures, kernel_choices, scene
 from ortwgpu.display.explorer.settings import Session, Settings, Variants, uses_browser
-from ortwgpu.display.live import LiveView, explanation
+from ortwgpu.display.live import LiveView, explanation, telling_progress
 from ortwgpu.display.picture import overview
 from ortwgpu.display.session_view import headlines
 from ortwgpu.errors import EPFail, InvalidArgument, did_you_mean
@@ -50,6 +50,7 @@ class Page(anywidget.AnyWidget):
     offer = traitlets.Dict().tag(sync=True)
     request = traitlets.Dict().tag(sync=True)
     answer = traitlets.Dict().tag(sync=True)
+    progress = traitlets.Unicode().tag(sync=True)
     scene = traitlets.Unicode().tag(sync=True)
     figures = traitlets.Unicode().tag(sync=True)
 
@@ -153,19 +154,16 @@ class Explorer(LiveView):
     def _answer(self, _: object) -> None:
         request, problem, link = self.page.request, None, sharing.link
         heading = "No session has these settings."
-        with self.showing_progress():
-            try:
+        try:
+            with telling_progress(functools.partial(setattr, self.page, "progress")):
                 self._apply(Settings(**request["settings"]))
                 heading = "The model did not run."
                 if request["action"] == "time":
                     self._time()
                 elif request["action"] == "run" or (self.runs_itself and isinstance(self.session, InferenceSession)):
                     self.session.run(None, self._feeds())
-            except (Exception, KeyboardInterrupt) as error:  # from a callback, it would only reach JupyterLab's log
-                problem = {
-                    "heading": heading if isinstance(error, Exception) else "Stopped.",
-                    "text": explanation(error),
-                }
+        except (Exception, KeyboardInterrupt) as error:  # from a callback, it would only reach JupyterLab's log
+            problem = {"heading": heading if isinstance(error, Exception) else "Stopped.", "text": explanation(error)}
         news = {"number": request["number"], "problem": problem, "remark": _LINKED * (sharing.link not in (None, link))}
         while True:  # there is little left to do, and the page must not wait for ever
             with contextlib.suppress(KeyboardInterrupt):
@@ -199,11 +197,13 @@ class Explorer(LiveView):
         }
         with self.page.hold_sync():
             self.page.scene, self.page.figures, self.page.answer = shown.scene, latest, answer
+            self.page.progress = ""
         self.set_still(self.first_view())
 
 
 def _link_browser() -> None:
-    link = connect_browser()
+    with contextlib.redirect_stdout(None):  # the page shows what it prints
+        link = connect_browser()
     if link.adapter is None:
         status = link.status
         link.close()

@@ -108,7 +108,7 @@ export class Controls {
       refill(this.status, ...content);
     };
     if (link.isWaiting) {
-      say("working", make("b", {}, "Working…"), stale);
+      say("working", make("b", {}, "Working… "), link.model.get("progress"), stale);
     } else if (problem) {
       const again = button("Try again", () => link.send({}, link.request.action));
       const back = link.isStale && button("Go back to them", () => link.send(settings));

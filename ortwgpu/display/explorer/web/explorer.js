@@ -73,10 +73,14 @@ class Explorer {
     fill(this.#tables, fromPython(figures.tables));
     this.foldAll.hidden = scene.sections.length < 2;
     this.colours.disabled = !this.link && !figures.timing;
-    if (!figures.timing && !this.link?.isWaiting) this.colours.value = "provider";
-    this.graph.colourBy(this.colours.value === "time");
     for (const part of [this.graph, this.search, this.timeline]) part.show(lookup);
     this.#choose(this.#choice && lookup.has(this.#choice) ? this.#choice : null, isNew);
+  }
+
+  /** The list must not say "time" over a graph that has no times. */
+  settleColours() {
+    if (!this.#lookup?.figures.timing && !this.link?.isWaiting) this.colours.value = "provider";
+    this.graph.colourBy(this.colours.value === "time");
   }
 
   showDetails() {
@@ -134,6 +138,7 @@ function render({ model, el }) {
       figures = model.get("figures");
       explorer.show(parsed.scene, JSON.parse(figures));
     }
+    explorer.settleColours();
     fill(python, fromPython(link.answer.python));
     showRequest();
   };
@@ -141,6 +146,7 @@ function render({ model, el }) {
     showRequest();
     explorer.showDetails();
   });
+  model.on("change:progress", showRequest);
   model.on("change:answer", showAnswer);
   showAnswer();
 }

@@ -45,7 +45,7 @@ export class Search {
       const running = lookup.landing({ kind: "node", name });
       const remarks = [(fate ?? running)?.op_type, fate?.fate !== "runs" && fate?.fate];
       if (running?.is_fallback) remarks.push("fallback");
-      const hidden = `${running?.label ?? ""} ${running?.op_type ?? ""}`;
+      const hidden = `${running?.label ?? ""} ${running?.op_type ?? ""} ${running?.caused_by?.join(" ") ?? ""}`;
       return entry({ kind: "node", name }, remarks.filter(Boolean).join(", "), hidden);
     });
     const values = [...lookup.values].map(([name, type]) => entry({ kind: "value", name }, `value, ${type}`, ""));
