@@ -172,10 +172,12 @@ class Gpu:
             writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, *ticks, ticks[1] + 1))
             descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
         compute = ffi.gc(lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor), lib.wgpuComputePassEncoderRelease)
-        for pipeline, bind_group, grid in launches:
-            lib.wgpuComputePassEncoderSetPipeline(compute, pipeline)
-            lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bind_group, 0, ffi.NULL)
-            lib.wgpuComputePassEncoderDispatchWorkgroups(compute, *grid)
+        set_pipeline, set_bind_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+        dispatch, no_offsets = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
+        for pipeline, bind_group, (x, y, z) in launches:
+            set_pipeline(compute, pipeline)
+            set_bind_group(compute, 0, bind_group, 0, no_offsets)
+            dispatch(compute, x, y, z)
         lib.wgpuComputePassEncoderEnd(compute)
 
     def encode_copy(self, encoder: Handle, source: Handle, start: int, target: Handle, offset: int, size: int) -> None:

@@ -120,11 +120,12 @@ class Joined:
             [block for block in used if block.role == role] for role in (INPUT, OUTPUT, FROZEN, WEIGHT, FAULT)
         )
         self.may_fault = bool(faults)
-        self.scratch = _share([block for block in used if block.role == SCRATCH], plans)
+        scratch = _share([block for block in used if block.role == SCRATCH], plans)
         own = ([block] for block in [*self.inputs, *self.outputs, *self.frozen, *self.weights, *faults])
-        for number, tenants in enumerate([*own, *self.scratch]):
+        for number, tenants in enumerate([*own, *scratch]):
             for block in tenants:
                 block.buffer = number
+        self._tenants = [[block.source for block in tenants] for tenants in scratch]
         self._fixed_sizes = [*(block.source.nbytes for block in self.weights), *[FAULT_BYTES] * len(faults)]
 
     def _outline(self, bindings: list[list[tuple[Block, int]]], used: Sequence[Block], segment_bytes: int) -> Outline:
@@ -151,7 +152,7 @@ class Joined:
         sizes = [inputs[block.source].tensor.nbytes for block in self.inputs]
         sizes += [made_by(plans, block).nbytes for block in self.outputs + self.frozen]
         sizes += self._fixed_sizes
-        sizes += [max([plans[b.source[0]].made[b.source[1]].nbytes for b in tenants]) for tenants in self.scratch]
+        sizes += [max([plans[step].made[place].nbytes for step, place in tenants]) for tenants in self._tenants]
         grids = tuple([grid for plan in plans for grid in plan.grids])
         caches = [(own[number], room) for own, plan in zip(self._blocks, plans) for number, room in plan.caches]
         leaving = [(block, room) for block, room in caches if block and block.role != SCRATCH]

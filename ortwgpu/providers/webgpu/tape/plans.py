@@ -48,9 +48,13 @@ class NodePlan(NamedTuple):
 
 
 def plan_of(
-    inputs: Sequence[Any], dispatches: Sequence[Dispatch], outputs: Sequence[Any], programs: ProgramCache
+    inputs: Sequence[Any],
+    dispatches: Sequence[Dispatch],
+    outputs: Sequence[Any],
+    programs: ProgramCache,
+    forms: dict[Form, Form],
 ) -> NodePlan:
-    """From what a kernel was given, dispatched and returned."""
+    """From what a kernel was given, dispatched and returned. Equal forms become the one object that is in `forms`."""
     numbers = {each.storage: position for position, each in enumerate(inputs) if isinstance(each, Tensor)}
     made: list[Storage] = []
 
@@ -68,15 +72,18 @@ def plan_of(
         )
         uniforms.append(checks.pack_uniforms(program.packer, dispatch))
     results = tuple([number(each.storage) if isinstance(each, Tensor) else None for each in outputs])
-    caches = dict.fromkeys(each.storage for each in outputs if isinstance(each, Tensor))
+    form = Form(tuple(commands), tuple(map(_kind, made)), results)
+    if not dispatches:  # a view, or a step on the host
+        return NodePlan(forms.setdefault(form, form), (), b"", (), tuple(made), tuple(map(describe, outputs)), ())
+    written = dict.fromkeys([each.storage for each in outputs if isinstance(each, Tensor)])
     return NodePlan(
-        Form(tuple(commands), tuple(map(_kind, made)), results),
+        forms.setdefault(form, form),
         tuple(dispatches),
         b"".join(uniforms),
         tuple([checks.grid_for(dispatch.groups) for dispatch in dispatches]),
         tuple(made),
         tuple(map(describe, outputs)),
-        tuple([(numbers[each], each.room) for each in caches if dispatches and (each.room or each.may_overwrite)]),
+        tuple([(numbers[each], each.room) for each in written if each.room or each.may_overwrite]),
     )
 
 

@@ -42,11 +42,15 @@ class Recording:
         self._stretch, self._workspace = stretch, workspace
         self._known: dict[Hashable, dict[tuple[Description | None, ...], NodePlan]] = {}
         """Plans by signature and descriptions."""
+        # Descriptions are listed in the order in which they become known, so a step only has to add its own.
+        made = (slot for step in stretch.steps for slot in step.outputs)
+        place = {slot: at for at, slot in enumerate([ABSENT, *stretch.constants, *stretch.inputs, *made])}
+        self._constants = [None, *map(describe, stretch.constants.values())]
+        self._outputs = [place[slot] for slot in stretch.outputs]
         self._steps = [
-            (step, itemgetter(ABSENT, ABSENT, *step.inputs), self._known.setdefault(_signature(step), {}))
+            (step, itemgetter(0, 0, *map(place.get, step.inputs)), self._known.setdefault(_signature(step), {}))
             for step in stretch.steps
         ]
-        self._slots = {slot: describe(constant) for slot, constant in stretch.constants.items()} | {ABSENT: None}
         readers = Counter(slot for step in stretch.steps for slot in _read_by(step))
         self._describers = [
             describe_shape if slot in stretch.shape_inputs else _as_cache if readers[slot] == 1 else _as_tensor
@@ -87,17 +91,17 @@ class Recording:
         if self._plan_count > len(self._steps) + MOST_SPARE_PLANS or self._frozen_bytes > MOST_FROZEN_BYTES:
             self._forget_plans()
         with self._workspace.span("encode", "plan"):
-            slots, plans = self._slots | dict(zip(self._stretch.inputs, descriptions)), []
+            described, plans = [*self._constants, *descriptions], []
             for step, inputs_of, known in self._steps:
-                key = inputs_of(slots)
+                key = inputs_of(described)
                 plan = known.get(key) or known.setdefault(key, self._plan(step, key[2:]))
-                slots.update(zip(step.outputs, plan.outputs))
+                described += plan.outputs
                 plans.append(plan)
             self._outcome = _PATCHED
             forms = tuple([id(plan.form) for plan in plans])
             joined = _remembered(self._joined, forms, MOST_OUTLINES, lambda: self._join(plans))
             self._workspace.programs.count_uses(joined.programs)
-            return joined.fill(plans, descriptions, [slots[slot] for slot in self._stretch.outputs])
+            return joined.fill(plans, descriptions, [described[at] for at in self._outputs])
 
     def _plan(self, step: Step, descriptions: Sequence[Description | None]) -> NodePlan:
         inputs = [each and each.stand_in(position) for position, each in enumerate(descriptions)]
@@ -106,15 +110,17 @@ class Recording:
                 step.call.plan(inputs) if isinstance(step.call, KernelCall) else ([], step.call(*inputs))
             )
             outputs = results_of(returned, len(step.outputs))[: len(step.outputs)]
-            outputs = tuple([None if slot == UNREAD else each for slot, each in zip(step.outputs, outputs)])
-            plan = plan_of(inputs, dispatches, outputs, self._workspace.programs)
+            if UNREAD in step.outputs:
+                outputs = tuple([None if slot == UNREAD else each for slot, each in zip(step.outputs, outputs)])
+            plan = plan_of(inputs, dispatches, outputs, self._workspace.programs, self._forms)
         except Exception as error:
             raise_for(step.node, error)
         self._planned += 1
         self._plan_count += 1
-        self._frozen_bytes += sum([getattr(each, "nbytes", 0) for each in outputs])
-        self._frozen_bytes += sum([each.nbytes for each, kind in zip(plan.made, plan.form.made) if kind == FROZEN])
-        return plan._replace(form=self._forms.setdefault(plan.form, plan.form))  # equal forms are then one object
+        if None in plan.form.outputs or FROZEN in plan.form.made:
+            self._frozen_bytes += sum([getattr(each, "nbytes", 0) for each in outputs])
+            self._frozen_bytes += sum([each.nbytes for each, kind in zip(plan.made, plan.form.made) if kind == FROZEN])
+        return plan
 
     def _join(self, plans: Sequence[NodePlan]) -> Joined:
         reason = self._why_no_tape

@@ -112,7 +112,7 @@ class Workspace:
     def tape_of(self, dispatches: Sequence[Dispatch], outputs: Sequence[Any], node: ir.Node | None) -> Filled:
         """For dispatches that were planned on real tensors, so that the tape takes no inputs."""
         slots = range(2, 2 + len(outputs))
-        plans = [plan_of([], dispatches, outputs, self.programs)]
+        plans = [plan_of([], dispatches, outputs, self.programs, {})]
         joined = self.join(Stretch([Step(node, tuple, [], slots)], [], slots, {}), plans)
         return joined.fill(plans, [], plans[0].outputs)
 
