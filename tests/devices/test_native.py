@@ -63,3 +63,10 @@ def test_a_timestamp_of_zero_gives_no_time(monkeypatch, zeroed):
     trace, events = kernel_events(session)
     assert (len(events), trace.untimed_dispatches) == (2, 1)
     assert all(0 <= event.start_us <= event.start_us + event.duration_us <= trace.now_us() for event in events)
+
+
+def test_a_large_result_that_several_threads_copy_arrives_whole():
+    x = np.arange(1_000_003, dtype=np.float32)
+    session = webgpu_session(model_of([node("Neg", ["x"], ["y"])], {"x": x}))
+    first, second = (session.run(None, {"x": each})[0] for each in (x, x + 1))
+    np.testing.assert_array_equal([first, second], [-x, -x - 1])
