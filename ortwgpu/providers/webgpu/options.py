@@ -33,7 +33,6 @@ _WITHOUT_EFFECT = (
     "defaultBufferCacheMode",
     "deviceId",
     "enableInt64",
-    "enableMatmulFp32Accumulation",
     "enablePIXCapture",
     "enableRobustness",
     "enableUMAWeightLoading",
@@ -108,6 +107,7 @@ class WebGpuOptions:
     split_k: str = _option("splitK", _one_of("auto", "off", "atomic", "ordered"), "auto")
     split_k_slices: int = _option("splitKSlices", _count(2), 0)
     enable_tuning: bool = _option("enableTuning", parse_flag, False)
+    sums_in_float32: bool = _option("enableMatmulFp32Accumulation", parse_flag, False)
     kernels: str = _option("kernels", _one_of("tuned", "plain"), "tuned")
     limits: str = _option("limits", _one_of("adapter", "browser"), "adapter")
     shader_dump_file: str = _option("shaderDumpFile", _path, "")

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import ortwgpu
-from ortwgpu.providers.webgpu.ops.attention import attend
-from ortwgpu.providers.webgpu.ops.attention.attend_layouts import Layout
 from tests.oracle import WEBGPU, assert_close, check, model_from_text, normal, ort_results
 
 LOWEST = np.finfo(np.float32).min
@@ -100,19 +98,27 @@ def attention_feeds(masked_with, depth=8):
     return {"q": normal(2, 3, 5, depth), "k": normal(2, 3, depth, 37), "v": normal(2, 1, 37, depth + 2), "mask": mask}
 
 
-@pytest.mark.parametrize("layout", [Layout(8, 1), Layout(1, 64), Layout(8, 16), Layout(16, 8, 4, 4)], ids=str)
-def test_attention_with_a_wholly_masked_row_in_every_thread_layout(layout, monkeypatch):
-    monkeypatch.setattr(attend, "choose_layout", lambda *_: (layout, "the test says so"))
-    assert running(OLD_ATTENTION, attention_feeds(LOWEST), {"scale": 2.0}) == ["FusedAttention"]
-    assert running(NEW_ATTENTION, attention_feeds(-np.inf), {"scale": 0.5, "zero": 0.0}) == ["FusedAttention"]
+@pytest.mark.parametrize("kernels", ["tuned", "plain"])
+def test_attention_with_a_wholly_masked_row(kernels):
+    assert running(OLD_ATTENTION, attention_feeds(LOWEST), {"scale": 2.0}, kernels=kernels) == ["FusedAttention"]
+    constants = {"scale": 0.5, "zero": 0.0}
+    assert running(NEW_ATTENTION, attention_feeds(-np.inf), constants, kernels=kernels) == ["FusedAttention"]
 
 
-def test_attention_gives_nan_where_softmax_would():
+@pytest.mark.parametrize("kernels", ["tuned", "plain"])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5), (3, 1)])
+def test_attention_whose_mask_grows_the_scores(queries, keys, kernels):
+    feeds = {"q": normal(2, queries, 4), "k": normal(2, 4, keys), "v": normal(2, 5, 6), "mask": normal(2, 3, 5)}
+    assert running(OLD_ATTENTION, feeds, {"scale": 2.0}, kernels=kernels) == ["FusedAttention"]
+
+
+@pytest.mark.parametrize("kernels", ["tuned", "plain"])
+def test_attention_gives_nan_where_softmax_would(kernels):
     feeds = attention_feeds(-np.inf)
     scores = np.exp(feeds["q"] @ feeds["k"] / 2 + feeds["mask"])
     with np.errstate(invalid="ignore"):
         want = scores / scores.sum(-1, keepdims=True) @ feeds["v"]
-    running(OLD_ATTENTION, feeds, {"scale": 2.0}, want=[want])
+    running(OLD_ATTENTION, feeds, {"scale": 2.0}, want=[want], kernels=kernels)
 
 
 def test_attention_with_heads_too_deep_for_registers():
@@ -129,6 +135,15 @@ def test_conv_takes_batch_norm_residual_and_activation(layout, group):
     )
     ran = running(text, {"x": normal(2, 4, 5, 5)}, constants, preferredLayout=layout)
     assert ran == (["Transpose", "FusedConv", "Transpose"] if layout == "NHWC" else ["FusedConv"])
+
+
+def test_float16_batch_norm_whose_folded_weights_would_overflow():
+    half = np.float16
+    constants = {"w": np.full((2, 2, 1, 1), 300, half), "g": half([1, 1]), "b": half([0, 0]), "v": half([0, 1])}
+    x = np.linspace(0.001, 0.01, 18, dtype=half).reshape(1, 2, 3, 3)
+    want = 300 * x.astype(np.float64).sum(1, keepdims=True) / np.sqrt([[[1e-5]], [[1 + 1e-5]]])
+    model = model_from_text("c = Conv(x, w) y = BatchNormalization(c, g, b, b, v)", {"x": x}, constants)
+    assert "FusedConv" in [row.op_type for row in check(model, {"x": x}, [want.astype(half)]).assignments]
 
 
 def test_a_forced_node_is_not_fused_and_sources_cover_the_rest():

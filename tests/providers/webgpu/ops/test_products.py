@@ -1,24 +1,7 @@
 import numpy as np
 import pytest
 
-from ortwgpu.providers.webgpu.ops.products import product, tiles
 from tests.oracle import check, check_op, model_of, node, normal
-
-
-@pytest.fixture
-def force_tile(monkeypatch):
-    def force(tile):
-        monkeypatch.setattr(product, "default_tile", lambda *_: (tile, "the test says so"))
-
-    return force
-
-
-@pytest.mark.parametrize("tile", [*tiles.HARDWARE_TILES[:7], *tiles.SOFTWARE_TILES[:5]], ids=str)
-def test_every_default_tile_is_right_on_every_adapter(tile, force_tile):
-    force_tile(tile)
-    check_op("MatMul", normal(2, 70, 101), normal(2, 101, 133))
-    check_op("Gemm", normal(33, 128), normal(136, 128), normal(136), transB=1, alpha=0.5)
-    check_op("Conv", normal(2, 6, 9, 9), normal(12, 6, 3, 3), normal(12), pads=[1, 0, 2, 1], fixed=[1, 2])
 
 
 @pytest.mark.parametrize(

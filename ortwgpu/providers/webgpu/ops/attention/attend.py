@@ -111,13 +111,12 @@ def _plain(k: KernelContext, attention: _Attention) -> Tensor:
             "queries": queries,
             "length": length,
             "depth": q.shape[-1],
-            "value_depth": values.shape[-1],
             "query_scale": attention.query_scale,
             "score_scale": attention.score_scale,
             "zero_if_nan": int(attention.zero_if_nan),
             "zero_if_hidden": int(attention.zero_if_hidden),
         },
-        constants={"formula": scores.formula.wgsl(1, given=True)},
+        constants={"value_depth": values.shape[-1], "formula": scores.formula.wgsl(1, given=True)},
         flops=2 * math.prod(grid) * (q.shape[-1] + values.shape[-1]),
         reason='kernels is "plain", so one thread takes each query, one key at a time',
     )
@@ -143,7 +142,7 @@ def _tuned(k: KernelContext, attention: _Attention) -> Tensor:
     for (name, (view, width, _)), strides in zip(binds.items(), batch_strides):
         uniforms[f"{name}_batch_stride"] = [stride // width for stride in strides]
         uniforms[f"{name}_row_stride"], uniforms[f"{name}_column_stride"] = view.strides[-2] // width, view.strides[-1]
-    layout, reason = choose_layout(k.target, math.prod(batch), queries, length, vectors)
+    layout, reason = choose_layout(k.target, math.prod(batch), queries, vectors)
     k.dispatch(
         "attend_staged.wgsl" if layout.is_staged else "attend.wgsl",
         writes={"y": binds.pop("y")},

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ortwgpu.providers.webgpu.kernel.context import Target
 
-_FILLS_HARDWARE = 32_768
+_FILLS_HARDWARE = 16_384
 """Queries, in all heads together."""
+_FEWEST_STAGED_QUERIES = 9
 
 
 class Layout(NamedTuple):
@@ -32,16 +33,20 @@ class Layout(NamedTuple):
         return 16 * (4 * depth * quads + block * self.pitch(depth, value_depth) + (block + self.lanes_k) * (quads + 1))
 
 
-def choose_layout(
-    target: Target, heads: int, queries: int, length: int, vectors: tuple[int, int]
-) -> tuple[Layout, str]:
+MANY_QUERIES, SOME_QUERIES, LITTLE_MEMORY = Layout(16, 8, 4, 4), Layout(8, 16, 4, 2), Layout(8, 8, 4, 2)
+
+
+def choose_layout(target: Target, heads: int, queries: int, vectors: tuple[int, int]) -> tuple[Layout, str]:
     """`vectors` are the depths of a key and of a value, in vec4s."""
     if target.is_software:
         return Layout(8, 1), "one thread takes each query"
-    if queries == 1:
-        layout = Layout(1, 64)
-    elif heads * queries >= _FILLS_HARDWARE:
-        return Layout(64, 1), "one thread takes each query"
-    else:
-        layout = Layout(8, 16) if heads * queries < _FILLS_HARDWARE // 8 else Layout(32, 4)
-    return layout, f"the queries are few, so {layout.lanes_k} threads share each one's keys"
+    if queries < _FEWEST_STAGED_QUERIES:
+        layout = Layout(1, 64) if queries == 1 else Layout(8, 16)
+        return layout, f"the queries are few, so {layout.lanes_k} threads share each one's keys"
+    # With deeper heads, the larger tile leaves room for too few workgroups at a time.
+    suits_larger = queries >= 64 and heads * queries >= _FILLS_HARDWARE and max(vectors) <= 8
+    for layout in [MANY_QUERIES] * suits_larger + [SOME_QUERIES, LITTLE_MEMORY]:
+        if layout.staged_bytes(*vectors) <= target.workgroup_bytes:
+            tile = f"{layout.lanes_q * layout.rows} queries share each block of {layout.lanes_k * layout.keys} keys"
+            return layout, f"{tile} in workgroup memory"
+    return Layout(8, 16), "the heads are too deep for workgroup memory, so 16 threads share each query's keys"

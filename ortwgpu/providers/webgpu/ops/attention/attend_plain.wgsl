@@ -9,7 +9,7 @@ fn run(query: u32) {
     let first_key = (query / u.queries) * u.length;
     var peak = -3.4028234663852886e38;   // the lowest float, so that a row masked wholly with it comes out uniform
     var total = 0.0;                     // of exp(score - peak)
-    var sums = array<f32, 256>();        // of exp(score - peak) * value
+    var sums = array<f32, {{ value_depth }}>();   // of exp(score - peak) * value
 
     for (var key = 0u; key < u.length; key++) {
         var product = 0.0;
@@ -22,13 +22,13 @@ fn run(query: u32) {
         let weight = exp(score - higher);
         peak = higher;
         total = total * fade + weight;
-        for (var d = 0u; d < u.value_depth; d++) {
-            sums[d] = sums[d] * fade + weight * get_values((first_key + key) * u.value_depth + d);
+        for (var d = 0u; d < {{ value_depth }}u; d++) {
+            sums[d] = sums[d] * fade + weight * get_values((first_key + key) * {{ value_depth }}u + d);
         }
     }
 
     let gives_zeros = select(total == 0.0 && u.zero_if_hidden != 0u, u.zero_if_nan != 0u, is_nan(total));
-    for (var d = 0u; d < u.value_depth; d++) {
-        set_y(query * u.value_depth + d, select(sums[d] / total, 0.0, gives_zeros));
+    for (var d = 0u; d < {{ value_depth }}u; d++) {
+        set_y(query * {{ value_depth }}u + d, select(sums[d] / total, 0.0, gives_zeros));
     }
 }

@@ -28,7 +28,7 @@ from ortwgpu.providers.windows import Window
 _NEAR, _FAR = 0.625, 1.5
 """The points are 0, ±near, ±far and infinity. These give less than half the rounding error of the usual 1 and 2."""
 _FEWEST_CHANNELS, _FEWEST_BLOCKS, _LEAST_WORK = 64, 64, 2**23
-_BAND_BYTES = 2**27
+_BAND_BYTES = 2**28
 """Evaluated patches are 2.25 times the image, so a large image goes through the steps in bands."""
 _GROUP = 128
 

@@ -13,7 +13,7 @@ from ortwgpu.providers.webgpu.kernel.context import KernelContext, Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, broadcast_shapes, derived
-from ortwgpu.providers.webgpu.kernel.types import FLOAT32
+from ortwgpu.providers.webgpu.kernel.types import F16_FEATURE, FLOAT32
 from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product, Schedule, dispatch_product
 from ortwgpu.providers.webgpu.ops.products.product_finishing import Epilogue, Finishing
 from ortwgpu.providers.webgpu.ops.products.product_plain import plain_product, suits_plain_kernel
@@ -109,14 +109,13 @@ def run_product(k: KernelContext, product: Product, finishing: Finishing) -> Ten
 def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Schedule, str]:
     """The tile and the Split-K for this shape, adapter, options and tuning results, and why."""
     problem, target = product.problem, k.target
-    # A caller that asks for a wider result wants the digits that float16 arithmetic would lose.
-    is_half = product.a.dtype == product.b.dtype == finishing.dtype(product.a) == np.float16
-    default, reason = default_schedule(problem, target, is_half, product.needs_second_pass(finishing))
+    in_halves = _may_use_halves(target, product, finishing)
+    default, reason = default_schedule(problem, target, in_halves, product.needs_second_pass(finishing))
     if k.tuner is None:
         return default, reason
 
     def candidates() -> list[Schedule]:
-        tiles = candidate_tiles(problem, target, is_half)
+        tiles = candidate_tiles(problem, target, in_halves)
         others = [
             Schedule(tile, each) for tile in tiles for each in candidate_splits(problem, tile, target, default.split)
         ]
@@ -131,9 +130,20 @@ def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Sc
     return (default, reason) if tuned is None else (tuned, f"{problem}: tuning found {tuned} the fastest")
 
 
+def _may_use_halves(target: Target, product: Product, finishing: Finishing) -> bool:
+    """A wider result wants the digits that float16 arithmetic loses, and a scale could magnify sums that vanish."""
+    return (
+        product.a.dtype == product.b.dtype == finishing.dtype(product.a) == np.float16
+        and finishing.scale is None
+        and abs(product.alpha) <= 1
+        and F16_FEATURE not in target.lacks
+        and not target.options.sums_in_float32
+    )
+
+
 @functools.lru_cache(maxsize=1024)
-def default_schedule(problem: Problem, target: Target, is_half: bool, needs_second_pass: str) -> tuple[Schedule, str]:
-    tile, tile_reason = default_tile(problem, target, is_half)
+def default_schedule(problem: Problem, target: Target, in_halves: bool, needs_second_pass: str) -> tuple[Schedule, str]:
+    tile, tile_reason = default_tile(problem, target, in_halves)
     split, split_reason = choose_split(problem, tile, target, needs_second_pass)
     reason = f"{problem} in {tile.height}x{tile.width} tiles, because {tile_reason}; {split_reason}"
     return Schedule(tile, split), reason

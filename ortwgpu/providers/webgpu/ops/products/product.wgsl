@@ -76,7 +76,14 @@ $$ endif
 fn read_a(row: Spot, depth: Spot) -> Operand {
 $$ if spatial
     let inside = {% for axis in range(spatial) %}{{ " & " if axis }}(row.axis{{ axis }} + depth.axis{{ axis }} < u.image_size{{ axis }}){% endfor %};
+$$ if tile.depth
+    // A `select` would make the thread wait for a number that it needs only in its next turn.
+    var found = Operand();
+    if inside { found = operand_a(row.at + depth.at); }
+    return found;
+$$ else
     return select(Operand(), operand_a(select(0u, row.at + depth.at, inside)), inside);
+$$ endif
 $$ else
     return operand_a(row.at + depth.at);
 $$ endif
@@ -84,6 +91,10 @@ $$ endif
 
 // Four rows by four columns of B.
 struct Block { x: Operand, y: Operand, z: Operand, w: Operand }
+
+fn transposed(b: Block) -> Block {
+    return Block({% for name in "xyzw" %}Operand(b.x.{{ name }}, b.y.{{ name }}, b.z.{{ name }}, b.w.{{ name }}), {% endfor %});
+}
 
 fn read_b(place: Place, depth: u32, column: u32) -> Block {
 $$ if b_along_n
@@ -97,9 +108,21 @@ $$ else
 $$ for index in range(4)
     let c{{ index }} = operand_b(place.b + min(4u * column + {{ index }}u, u.n - 1u) * u.b_stride + depth);
 $$ endfor
-    return Block({% for name in "xyzw" %}Operand(c0.{{ name }}, c1.{{ name }}, c2.{{ name }}, c3.{{ name }}), {% endfor %});
+    return transposed(Block(c0, c1, c2, c3));
 $$ endif
 }
+
+$$ if tensors.y.width == 4
+// A vector outside the result redoes one at its edge, and is never stored.
+fn finished_vector(place: Place, row: u32, column: u32, sum: Vector) -> y_value {
+    let within = min(column, u.n / 4u - 1u);
+    return finished(place.y + min(row, u.m - 1u) * u.y_row_stride + within, place.bias + within, sum{{ " * u.alpha" if scaled }});
+}
+
+fn store_finished(place: Place, row: u32, column: u32, value: y_value) {
+    if (row < u.m) & (4u * column < u.n) { set_y(place.y + row * u.y_row_stride + column, value); }
+}
+$$ endif
 
 fn store_vector(place: Place, row: u32, column: u32, unscaled: Vector) {
     if row >= u.m || 4u * column >= u.n { return; }

@@ -35,7 +35,8 @@ class Tile(NamedTuple):
     lanes_k: int = 1
     """Threads that share one output, each with every `lanes_k`th part of K. They are summed in a fixed order."""
     in_halves: bool = False
-    """Whether each staged strip is summed in float16, two numbers at a time, and only then added to a float32 sum."""
+    """Whether each staged strip is summed in float16, two numbers at a time, and only then added to a float32 sum.
+    That costs a relative error of about 2e-4 × √(depth / 4), however deep K is."""
 
     def __str__(self) -> str:
         way = f"staged {self.depth}" if self.depth else f"direct {self.lanes_k}"
@@ -62,9 +63,14 @@ class Tile(NamedTuple):
         return self.depth or 4 * self.lanes_k
 
     @property
+    def pitch(self) -> int:
+        """Of a staged row of A, in vec4s. With 16 bytes to spare, neighbouring rows lie in different banks."""
+        return self.depth // 4 + (2 if self.in_halves else 1)
+
+    @property
     def workgroup_bytes(self) -> int:
         if self.depth:
-            return 4 * self.depth * (self.height + self.width)
+            return (2 if self.in_halves else 4) * (4 * self.pitch * self.height + self.depth * self.width)
         return 4 * self.lanes_k * self.height * self.width * (self.lanes_k > 1)
 
     def count(self, problem: Problem) -> int:
@@ -72,6 +78,12 @@ class Tile(NamedTuple):
 
 
 LARGE, MEDIUM, SMALL = Tile(8, 16, 8, 8, depth=16), Tile(8, 16, 8, 4, depth=16), Tile(8, 16, 4, 4, depth=32)
+NARROW_TILES = Tile(64, 2, 2, 4, depth=16), Tile(32, 4, 4, 4, depth=16), Tile(16, 8, 4, 4, depth=16)
+IN_HALVES = {
+    LARGE: Tile(8, 16, 8, 4, depth=64, in_halves=True),
+    MEDIUM: Tile(8, 16, 8, 4, depth=64, in_halves=True),
+    SMALL: Tile(8, 16, 4, 4, depth=64, in_halves=True),
+}
 SHARING_8, SHARING_16, SHARING_32 = (
     Tile(4, 8, 4, 4, lanes_k=8),
     Tile(4, 4, 4, 4, lanes_k=16),
@@ -79,10 +91,11 @@ SHARING_8, SHARING_16, SHARING_32 = (
 )
 ONE_ROW = Tile(1, 8, 1, 4, lanes_k=32)
 HARDWARE_TILES = (
-    *(LARGE, MEDIUM, SMALL, SHARING_8, SHARING_16, SHARING_32, ONE_ROW),
+    *(LARGE, MEDIUM, SMALL, SHARING_8, SHARING_16, SHARING_32, ONE_ROW, *NARROW_TILES),
     *(
         Tile(8, 16, 8, 8, depth=32),
         Tile(8, 8, 8, 8, depth=16),
+        Tile(16, 8, 4, 8, depth=16),
         Tile(16, 16, 4, 4, depth=32),
         Tile(4, 8, 2, 4, lanes_k=8),
     ),
@@ -97,14 +110,16 @@ DEEP = 2048
 _LITTLE_WORK = 2**20
 
 
-def candidate_tiles(problem: Problem, target: Target, is_half: bool) -> list[Tile]:
-    limits = target.adapter.limits
-    return [
-        tile
-        for tile in (SOFTWARE_TILES if target.is_software else HARDWARE_TILES)
-        if tile.workgroup_bytes <= target.workgroup_bytes
-        and tile.threads <= limits["maxComputeInvocationsPerWorkgroup"]
-    ]
+def candidate_tiles(problem: Problem, target: Target, may_use_halves: bool) -> list[Tile]:
+    if target.is_software:
+        return list(SOFTWARE_TILES)
+    tiles = [*HARDWARE_TILES, *(IN_HALVES.values() if may_use_halves else ())]
+    return [tile for tile in tiles if _fits(tile, target) and (tile not in NARROW_TILES or problem.n <= tile.width)]
+
+
+def _fits(tile: Tile, target: Target) -> bool:
+    most_threads = target.adapter.limits["maxComputeInvocationsPerWorkgroup"]
+    return tile.workgroup_bytes <= target.workgroup_bytes and tile.threads <= most_threads
 
 
 def enough_workgroups(tile: Tile, target: Target) -> int:
@@ -112,9 +127,15 @@ def enough_workgroups(tile: Tile, target: Target) -> int:
     return 16 if target.is_software else 384 if tile.depth else 128
 
 
-def default_tile(problem: Problem, target: Target, is_half: bool) -> tuple[Tile, str]:
+def default_tile(problem: Problem, target: Target, may_use_halves: bool) -> tuple[Tile, str]:
     """A good tile without tuning, and why."""
-    return _software_tile(problem, target) if target.is_software else _hardware_tile(problem, target)
+    if target.is_software:
+        return _software_tile(problem, target)
+    tile, reason = _hardware_tile(problem, target)
+    twin = IN_HALVES.get(tile)
+    if may_use_halves and twin and problem.k >= twin.depth and _fits(twin, target):
+        return twin, f"{reason}; each {twin.depth} of K are multiplied in pairs of float16, and then added in float32"
+    return tile, reason
 
 
 def _hardware_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
@@ -124,10 +145,13 @@ def _hardware_tile(problem: Problem, target: Target) -> tuple[Tile, str]:
     is_wide, is_shallow = problem.n >= LARGE.width, problem.k <= 512
     if is_wide and problem.k >= 256 and LARGE.count(problem) >= (48 if may_split else 384):
         return LARGE, "large tiles reuse each loaded number most, and there are enough of them"
-    if MEDIUM.count(problem) >= 384 and problem.k >= 128:
-        return MEDIUM, "larger tiles would be too few or too wide to fill the device"
+    for tile in NARROW_TILES:
+        if problem.n <= tile.width and tile.count(problem) >= 192:
+            return tile, "there are few columns, so a wider tile would be mostly empty"
+    if MEDIUM.count(problem) >= 384:
+        return MEDIUM, "larger tiles would be too few or too wide, or K too short to pay for them"
     if SMALL.count(problem) >= (96 if is_shallow else 320):
-        return SMALL, "larger tiles would be too few to fill the device, or K too short to pay for them"
+        return SMALL, "larger tiles would be too few to fill the device"
     few = "the output is small, so threads share the work along K"
     if SHARING_8.count(problem) >= 192:
         return SHARING_8, few
