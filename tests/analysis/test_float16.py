@@ -48,8 +48,38 @@ def test_the_worst_of_several_feeds_decides():
 
 
 def test_a_mean_whose_sum_overflows_is_kept():
-    half = ortwgpu.to_float16(RMS_NORM, {"x": np.full((2, 64), 100, np.float32)})
+    half = ortwgpu.to_float16(RMS_NORM, {"x": np.full((2, 64), 50, np.float32)})
     assert kept(half) == {"mean": "overflow"}
+
+
+def test_a_square_that_only_just_fits_leaves_room_for_other_feeds():
+    half = ortwgpu.to_float16(RMS_NORM, {"x": 40 * NORMAL})
+    louder = {"x": 150 * NORMAL}
+    assert half.plain_error < 1e-3
+    assert relative_error(run(half.model, louder), run(RMS_NORM, louder)) < 1e-3
+
+
+def long_product():
+    model = parse("g (float[4, 8192] x) => (float[4, 16] y) { [product] y = MatMul(x, w) }")
+    random = np.random.default_rng(0)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random.standard_normal((8192, 16), np.float32), "w"))
+    return model, {"x": random.standard_normal((4, 8192), np.float32)}
+
+
+def test_a_long_sum_is_made_in_float32_from_float16_weights():
+    model, feeds = long_product()
+    half = ortwgpu.to_float16(model, feeds)
+    assert (kept(half), half.float16_share) == ({"product": "long sum"}, 1)
+    assert relative_error(run(half.model, feeds), run(model, feeds)) < 1e-3
+    assert kept(ortwgpu.to_float16(model, feeds, guard_sums=False)) == {}
+
+
+def test_the_estimate_is_near_a_sum_that_really_rounds_at_every_term():
+    model, feeds = long_product()
+    terms = feeds["x"][:, :, None] * onnx.numpy_helper.to_array(model.graph.initializer[0])
+    rounded = np.cumsum(terms.astype(np.float16), axis=1)[:, -1]
+    estimate = ortwgpu.to_float16(model, feeds, tolerance=1).error_with_float16_sums
+    assert estimate == pytest.approx(relative_error(rounded, terms.sum(axis=1)), rel=0.35)
 
 
 def test_only_the_nodes_that_lose_precision_are_kept():

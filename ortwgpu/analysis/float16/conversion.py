@@ -14,7 +14,7 @@ import onnx_ir as ir
 from ortwgpu.analysis.arguments import check_tolerance
 from ortwgpu.analysis.float16.ranges import nodes_that_cannot_convert
 from ortwgpu.analysis.float16.retype import as_proto
-from ortwgpu.analysis.float16.search import nodes_that_lose_precision
+from ortwgpu.analysis.float16.search import nodes_that_lose_precision, products_that_need_float32_sums
 from ortwgpu.analysis.float16.trials import Trials
 from ortwgpu.displayable import Displayable, Table
 from ortwgpu.errors import Fail, InvalidArgument, warn
@@ -29,7 +29,7 @@ class KeptNode:
     node: str
     op_type: str
     cause: str
-    """One of "overflow", "precision", and "type" for an operator that has no float16 form."""
+    """One of "overflow", "precision", "long sum", and "type" for an operator that has no float16 form."""
     reason: str
 
 
@@ -43,6 +43,8 @@ class Float16Model(Displayable):
     error: float
     plain_error: float
     """With every node in float16 that has such a form."""
+    error_with_float16_sums: float | None
+    """An estimate, for a runtime that sums products in float16. None without `guard_sums`."""
     tolerance: float
     weight_bytes_before: int
     weight_bytes: int
@@ -64,12 +66,18 @@ class Float16Model(Displayable):
 
 
 def to_float16(
-    model: Any, feeds: Feeds | Sequence[Feeds] | None = None, tolerance: float = 1e-2, *, keep_io_types: bool = True
+    model: Any,
+    feeds: Feeds | Sequence[Feeds] | None = None,
+    tolerance: float = 1e-2,
+    *,
+    keep_io_types: bool = True,
+    guard_sums: bool = True,
 ) -> Float16Model:
     """Convert a model to float16, but for the nodes that these feeds show to need float32.
 
     `feeds` are one set of inputs or a list of them. A model that is float16 already is repaired. Without
-    `keep_io_types`, the float inputs and outputs become float16 too.
+    `keep_io_types`, the float inputs and outputs become float16 too. Turn `guard_sums` off if the model is only
+    for runtimes that sum a float16 product in float32, as ortwgpu does.
     """
     check_tolerance(tolerance)
     source = read_model(model)
@@ -79,7 +87,14 @@ def to_float16(
     for node, reason in nodes_that_lose_precision(trials, set(map(name_of, kept)), tolerance):
         kept[node] = "precision", reason
     names = set(map(name_of, kept))
-    error, converted = trials.error(names), trials.convert(names)
+    summed, estimate = products_that_need_float32_sums(trials, names, tolerance) if guard_sums else ({}, None)
+    for node in trials.graph.all_nodes():
+        if length := summed.get(name_of(node)):
+            kept[node] = (
+                "long sum",
+                f"It sums {length:,} terms, which some runtimes do in float16. Its weights stay float16.",
+            )
+    error, converted = trials.error(names, summed), trials.convert(names, summed)
     if error > tolerance:
         warn(
             f"The error is {error:.2g}, above the tolerance of {tolerance:g}: float16 inputs or outputs allow no less."
@@ -91,6 +106,7 @@ def to_float16(
         kept_in_float32=Table(rows, KeptNode),
         error=error,
         plain_error=plain_error,
+        error_with_float16_sums=estimate,
         tolerance=tolerance,
         weight_bytes_before=_weight_bytes(trials.graph),
         weight_bytes=weight_bytes,

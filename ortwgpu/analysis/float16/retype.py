@@ -18,7 +18,15 @@ from ortwgpu.analysis.masks import MILDEST_MASK
 from ortwgpu.analysis.written import open_model
 from ortwgpu.graph.loading.source import ModelSource
 from ortwgpu.ir.attributes import to_array
-from ortwgpu.ir.nodes import UniqueNames, all_graphs, graph_of, name_of, own_values, remove_unused_constants
+from ortwgpu.ir.nodes import (
+    UniqueNames,
+    all_graphs,
+    graph_of,
+    is_constant,
+    name_of,
+    own_values,
+    remove_unused_constants,
+)
 from ortwgpu.records import ValueView
 
 _HALF = np.finfo(np.float16)
@@ -50,8 +58,16 @@ class Retyper:
                 value.type = ir.TensorType(_TYPES_BY_NAME.get(view.dtype) or _other_type(view.dtype))
         return model
 
-    def __call__(self, type_of: Callable[[ir.Node], ir.DataType], ends: ir.DataType | None = None) -> ir.Model:
-        """`ends` is the type of the model's float inputs and outputs; None leaves them as they are."""
+    def __call__(
+        self,
+        type_of: Callable[[ir.Node], ir.DataType],
+        ends: ir.DataType | None = None,
+        small_weights: Collection[str] = (),
+    ) -> ir.Model:
+        """`ends` is the type of the model's float inputs and outputs; None leaves them as they are.
+
+        The weights of the nodes named in `small_weights` are stored in float16, whatever type they compute in.
+        """
         model = self.open()
         graphs = all_graphs(model.graph)
         slots = {node: float_slots(node, type_of(node)) for node in model.graph.all_nodes()}
@@ -64,7 +80,7 @@ class Retyper:
                     value.dtype = ends
         versions = _Versions(model.graph, self._constant)
         for node, wanted in slots.items():
-            _retype_node(node, wanted, versions)
+            _retype_node(node, wanted, versions, node.name in small_weights)
         for graph in graphs:
             for index, dtype in enumerate(declared[graph]):
                 if dtype and graph.outputs[index].dtype != dtype:
@@ -115,11 +131,13 @@ def _float_type(value: ir.Value) -> ir.DataType | None:
     return value.dtype if isinstance(value.type, ir.TensorType) and value.dtype in FLOATS else None
 
 
-def _retype_node(node: ir.Node, wanted: Slots, versions: _Versions) -> None:
+def _retype_node(node: ir.Node, wanted: Slots, versions: _Versions, has_small_weights: bool) -> None:
     for index, dtype in wanted.inputs.items():
         value = node.inputs[index]
         assert value is not None
-        if node.op_type not in READS_ANY_TYPE or value.const_value is not None:
+        if has_small_weights and is_constant(value):
+            node.replace_input_with(index, versions.cast_of(versions.of(value, ir.DataType.FLOAT16, node), dtype, node))
+        elif node.op_type not in READS_ANY_TYPE or value.const_value is not None:
             node.replace_input_with(index, versions.of(value, dtype, node))
     for index, dtype in wanted.outputs.items():
         node.outputs[index].type = ir.TensorType(dtype)
@@ -150,6 +168,9 @@ class _Versions:
                 assert value.graph is not None
                 value.graph.register_initializer(stored)
             return self._constants[value, dtype]
+        return self.cast_of(value, dtype, reader)
+
+    def cast_of(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node) -> ir.Value:
         key = value, dtype, graph_of(reader)
         if key not in self._casts:
             cast = self._cast(value, dtype)

@@ -19,6 +19,7 @@ from ortwgpu.ir.nodes import constant_of, name_of, present
 _PRUNING_WORK = 40_000
 """Trials times nodes."""
 _FEWEST_PRUNING_TRIALS = 12
+_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 
 
 def nodes_that_lose_precision(trials: Trials, kept: Collection[str], tolerance: float) -> Iterator[tuple[ir.Node, str]]:
@@ -59,6 +60,22 @@ def nodes_that_lose_precision(trials: Trials, kept: Collection[str], tolerance: 
         error_without[chosen[0]] = error_with([])
     for node in chosen:
         yield node, _reason(_own_error(node, own_errors), error_without.get(node))
+
+
+def products_that_need_float32_sums(
+    trials: Trials, kept: Collection[str], tolerance: float
+) -> tuple[dict[str, int], float]:
+    """Their names with the lengths of their sums, and the estimated error that remains. The longest sums go first."""
+    # An estimate is not exact, so the sums get only half of what the other errors leave. Errors add as squares.
+    most = math.sqrt((tolerance**2 + trials.error(kept) ** 2) / 2)
+    error, lengths = trials.error_with_float16_sums(kept, ())
+    ranked, chosen = sorted(lengths, key=lambda name: -lengths[name]), []
+    for count in progress(sorted({math.ceil(len(ranked) * share) for share in _SHARES} - {0}), "Widening long sums"):
+        if error <= most:
+            break
+        chosen = ranked[:count]
+        error, _ = trials.error_with_float16_sums(kept, chosen)
+    return {name: lengths[name] for name in chosen}, error
 
 
 def _own_error(node: ir.Node, own_errors: dict[str, float]) -> float:

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from ortwgpu.analysis.arguments import cast_feeds
 from ortwgpu.analysis.distance import relative_error
 from ortwgpu.analysis.float16.retype import Retyper, as_source
+from ortwgpu.analysis.float16.sums import Float16Sums
 from ortwgpu.analysis.masks import find_masks
 from ortwgpu.analysis.written import plain_session
 from ortwgpu.errors import OrtError
@@ -25,7 +26,8 @@ from ortwgpu.ir.operators import RANDOM
 from ortwgpu.providers.trace import Trace
 from ortwgpu.session import Feeds, InferenceSession
 
-Watcher = Callable[[dict[str, Any]], Mapping[str, Any] | None]
+_FLOAT16, _FLOAT32 = ir.DataType.FLOAT16, ir.DataType.FLOAT
+Watcher = Callable[[ir.Node, Mapping[str, Any]], Mapping[str, Any] | None]
 """Sees each node's outputs by name, and may give others for later nodes to read."""
 
 
@@ -40,30 +42,39 @@ class Trials:
         """The model as it was given, for reading."""
         self.masks = self._retype.masks = {name for feeds in self.samples for name in find_masks(self.graph, feeds)}
         if any(value.dtype == "float16" for value in written.stages["loaded"].values.values()):
-            written = plain_session(as_source(self._retype(lambda node: ir.DataType.FLOAT, ir.DataType.FLOAT)))
+            written = plain_session(as_source(self._retype(lambda node: _FLOAT32, _FLOAT32)))
         self._reference = written
         self._drawn: list[dict[str, Any]] = [{} for _ in self.samples]
         self._expected: list[list[Any]] = []
-        self._errors: dict[frozenset[str], list[float]] = {}
+        self._errors: dict[tuple[frozenset[str], frozenset[str]], list[float]] = {}
 
     def run_reference(self, watch: Watcher) -> None:
         self._expected = [self._run(self._reference, index, watch) for index in range(len(self.samples))]
 
-    def convert(self, kept: Collection[str]) -> ir.Model:
-        return self._retype(lambda node: ir.DataType.FLOAT if node.name in kept else ir.DataType.FLOAT16, self._ends)
+    def convert(self, kept: Collection[str], summed: Collection[str] = ()) -> ir.Model:
+        """Both sets of nodes compute in float32, but the weights of the `summed` ones are stored in float16."""
+        wide = {*kept, *summed}
+        return self._retype(lambda node: _FLOAT32 if node.name in wide else _FLOAT16, self._ends, summed)
 
-    def error(self, kept: Collection[str]) -> float:
+    def error(self, kept: Collection[str], summed: Collection[str] = ()) -> float:
         """Of the worst output, for the worst feeds, with these nodes in float32."""
-        return max(self._errors_by_sample(frozenset(kept)))
+        return max(self._errors_by_sample(frozenset(kept), frozenset(summed)))
+
+    def error_with_float16_sums(self, kept: Collection[str], summed: Collection[str]) -> tuple[float, dict[str, int]]:
+        """An estimate, and the length of each such sum."""
+        session = plain_session(as_source(self.convert(kept, summed)))
+        watchers = [Float16Sums(feeds) for feeds in self.samples]
+        error = max(self._error_of(session, index, each) for index, each in enumerate(watchers))
+        return error, dict(sorted((pair for each in watchers for pair in each.lengths.items()), key=lambda x: x[1]))
 
     def own_errors(self, kept: Collection[str]) -> dict[str, float]:
         """Each value's error when its node reads the right inputs, rounded. For the feeds that fare worst."""
         worst = int(np.argmax(self._errors_by_sample(frozenset(kept))))
         right: dict[str, Any] = {}
-        self._run(self._reference, worst, right.update)
+        self._run(self._reference, worst, lambda node, outputs: right.update(outputs))
         errors = {}
 
-        def correct(outputs: dict[str, Any]) -> dict[str, Any]:
+        def correct(node: ir.Node, outputs: Mapping[str, Any]) -> dict[str, Any]:
             corrected = {}
             for name, content in outputs.items():
                 if name in right and isinstance(content, np.ndarray) and content.shape == right[name].shape:
@@ -76,15 +87,15 @@ class Trials:
             self._run(plain_session(as_source(self.convert(kept))), worst, correct)
         return errors
 
-    def _errors_by_sample(self, kept: frozenset[str]) -> list[float]:
-        if kept not in self._errors:
-            session = plain_session(as_source(self.convert(kept)))
-            self._errors[kept] = [self._error_of(session, index) for index in range(len(self.samples))]
-        return self._errors[kept]
+    def _errors_by_sample(self, kept: frozenset[str], summed: frozenset[str] = frozenset()) -> list[float]:
+        if (kept, summed) not in self._errors:
+            session = plain_session(as_source(self.convert(kept, summed)))
+            self._errors[kept, summed] = [self._error_of(session, index) for index in range(len(self.samples))]
+        return self._errors[kept, summed]
 
-    def _error_of(self, session: InferenceSession, sample: int) -> float:
+    def _error_of(self, session: InferenceSession, sample: int, watch: Watcher = lambda node, outputs: None) -> float:
         try:
-            results = self._run(session, sample, lambda outputs: None)
+            results = self._run(session, sample, watch)
         except OrtError:  # rounding changed a size or an index
             return math.inf
         outputs = zip(self.outputs, self._expected[sample], results)
@@ -96,10 +107,10 @@ class Trials:
 
         def after_node(node: ir.Node, outputs: Mapping[str, Any]) -> Mapping[str, Any] | None:
             if node.op_type not in RANDOM or node.op_type == "Dropout":
-                return watch(dict(outputs))
+                return watch(node, outputs)
             [(name, content)] = outputs.items()
             same = {name: drawn.setdefault(name_of(node), content).astype(content.dtype)}
-            watch(same)
+            watch(node, same)
             return same
 
         return session.run_traced(cast_feeds(session, self.samples[sample]), Trace(timed=False, observer=after_node))

@@ -27,7 +27,7 @@ from ortwgpu.display.experiments.common import error_text, share_text
 from ortwgpu.display.views import grouped, table_view, view
 from ortwgpu.display.wording import byte_size, counted
 
-_CAUSES = {"overflow": palette.BAD, "precision": palette.WARNING, "type": palette.GREY}
+_CAUSES = {"overflow": palette.BAD, "precision": palette.WARNING, "long sum": palette.BLUE, "type": palette.GREY}
 _MOST_SINGLE_ROWS = 8
 
 
@@ -51,6 +51,11 @@ def _float16_model(half: Float16Model) -> list[Block]:
         f"The error is the worst output's relative L2 error against float32, on {counted(half.sample_count, 'set')} of"
         " feeds, with nothing fused. Other inputs may reach larger values. "
     )
+    if half.error_with_float16_sums is not None:
+        about += (
+            "Where products are summed in float16, as on ONNX Runtime's WebGPU provider, the estimate is"
+            f" {_error(half.error_with_float16_sums)}. "
+        )
     blocks: list[Block] = [
         Title("Converted to float16", half.name),
         _verdict(half),
@@ -83,7 +88,7 @@ def _kept_table(rows: Sequence[KeptNode]) -> list[Block]:
     if not rows:
         return [Paragraph(Muted("No node is kept in float32."))]
     is_short = len(rows) <= _MOST_SINGLE_ROWS
-    groups = grouped(rows, lambda row: row if is_short else (row.op_type, re.sub(r"\d[\d.e+-]*", "", row.reason)))
+    groups = grouped(rows, lambda row: row if is_short else (row.op_type, re.sub(r"\d[\d.,e+-]*", "", row.reason)))
     cells: list[list[Inline]] = [
         [
             names([row.node for row in group], most=1),
