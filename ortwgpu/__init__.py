@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ortwgpu.analysis.float16.conversion import to_float16
     from ortwgpu.analysis.node_check import check_fusions
     from ortwgpu.analysis.ort_log import read_ort_log
+    from ortwgpu.analysis.placements import compare_placement
     from ortwgpu.analysis.review import review
     from ortwgpu.analysis.shader_keys import validate_shader_keys
     from ortwgpu.analysis.split_k import compare_split_k, sweep_split_k
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from ortwgpu.providers.placement import assign
     from ortwgpu.providers.selection import get_all_providers, get_available_providers, get_device
     from ortwgpu.providers.webgpu import WebGpuExecutionProvider
+    from ortwgpu.real.intercept import intercept
     from ortwgpu.real.session import OnnxRuntimeSession
     from ortwgpu.runtime.binding import IOBinding
     from ortwgpu.runtime.values import OrtValue, copy_tensors
@@ -61,6 +63,7 @@ _HOMES = {
     "assign": "providers.placement",
     "check_fusions": "analysis.node_check",
     "compare": "analysis.compare",
+    "compare_placement": "analysis.placements",
     "compare_split_k": "analysis.split_k",
     "connect_browser": "devices.browser.link",
     "copy_tensors": "runtime.values",
@@ -70,6 +73,7 @@ _HOMES = {
     "get_available_providers": "providers.selection",
     "get_device": "providers.selection",
     "insert_copies": "graph.passes.copies",
+    "intercept": "real.intercept",
     "read_ort_log": "analysis.ort_log",
     "review": "analysis.review",
     "set_seed": "providers.cpu.provider",
@@ -106,6 +110,7 @@ __all__ = [
     "assign",
     "check_fusions",
     "compare",
+    "compare_placement",
     "compare_split_k",
     "connect_browser",
     "copy_tensors",
@@ -119,6 +124,7 @@ __all__ = [
     "get_ep_devices",
     "get_version_string",
     "insert_copies",
+    "intercept",
     "read_ort_log",
     "register_execution_provider_library",
     "review",

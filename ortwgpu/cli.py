@@ -5,16 +5,27 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from ortwgpu.errors import InvalidArgument, OrtError
+import ortwgpu
+from ortwgpu.ep_devices import CPU, WEBGPU
+from ortwgpu.errors import InvalidArgument, OrtError, did_you_mean
+from ortwgpu.options import SessionOptions
 from ortwgpu.version import __version__
 
 SUCCESS = 0
 CHECK_FAILED = 1
 BAD_INPUT = 2  # as argparse has it
 INTERRUPTED = 130
+
+_RUNTIME: dict[str, Any] = {
+    "choices": ("ortwgpu", "onnxruntime"),
+    "default": "ortwgpu",
+    "help": "onnxruntime: ask the real ONNX Runtime, which must be installed",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,9 +64,18 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="in priority order (default: WebGpuExecutionProvider CPUExecutionProvider)",
     )
+    explain.add_argument("--runtime", **_RUNTIME)
+    explain.add_argument(
+        "--limits", choices=("adapter", "browser"), help="browser: plan within the limits that every browser grants"
+    )
+    explain.add_argument(
+        "--dim", action="append", default=[], metavar="NAME=SIZE", help="fix a free dimension; it can be repeated"
+    )
+    explain.add_argument("--json", action="store_true", help="print the report as JSON")
     explain.set_defaults(command=_explain)
 
     adapters = commands.add_parser("adapters", help="list the WebGPU adapters, or say how to get one")
+    adapters.add_argument("--runtime", **_RUNTIME)
     adapters.set_defaults(command=_adapters)
 
     validate = commands.add_parser(
@@ -71,21 +91,57 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _explain(arguments: argparse.Namespace) -> int:
-    from ortwgpu.session import InferenceSession
-
     if arguments.html and not arguments.html.lower().endswith(".html"):
         raise InvalidArgument(f"--html needs a file name that ends in .html, not {arguments.html!r}.")
-    providers = arguments.providers and " ".join(arguments.providers).replace(",", " ").split()
-    session = InferenceSession(arguments.model, providers=providers)
-    print(repr(session))
+    session = _session(arguments)
+    if arguments.json:
+        from ortwgpu.analysis.as_json import summary_as_json
+
+        print(summary_as_json(session.summary))
+    else:
+        print(repr(session))
     if arguments.html:
         from ortwgpu.display.explorer.page import save_explorer
 
-        print(f"Wrote {save_explorer(session, arguments.html)}")
+        print(f"Wrote {save_explorer(session, arguments.html)}", file=sys.stderr if arguments.json else sys.stdout)
     return SUCCESS
 
 
+def _session(arguments: argparse.Namespace) -> Any:
+    from ortwgpu.graph.loading.source import read_model
+
+    options = SessionOptions(dimensions_by_name=_dimensions(arguments.dim))
+    source = read_model(arguments.model)
+    free = {dim.dim_param for value in source.skeleton.graph.input for dim in value.type.tensor_type.shape.dim} - {""}
+    for name in options.dimensions_by_name.keys() - free:
+        raise InvalidArgument(f"The model has no free dimension {name!r}. {did_you_mean(name, free)}")
+    providers = arguments.providers and " ".join(arguments.providers).replace(",", " ").split()
+    is_real = arguments.runtime == "onnxruntime"
+    if arguments.limits == "browser":
+        from ortwgpu.providers.webgpu.options import BROWSER_LIMITS
+
+        binding = "maxStorageBufferBindingSize"  # the only limit that ONNX Runtime lets one lower
+        limits = {binding: BROWSER_LIMITS[binding]} if is_real else {"limits": "browser"}
+        if WEBGPU not in (providers := providers or [WEBGPU, CPU]):
+            raise InvalidArgument(f"--limits is about {WEBGPU}, which --providers leaves out.")
+        providers = [(name, limits if name == WEBGPU else {}) for name in providers]
+    return (ortwgpu.OnnxRuntimeSession if is_real else ortwgpu.InferenceSession)(source, options, providers)
+
+
+def _dimensions(given: Sequence[str]) -> dict[str, int]:
+    """A name may hold anything, as "past_length + 1" does."""
+    sizes = {}
+    for pair in (pair for each in given for pair in re.split(r"(?<=\d)\s*,", each)):
+        name, _, size = (part.strip() for part in pair.rpartition("="))
+        if not name or not (size.isascii() and size.isdigit()):
+            raise InvalidArgument(f"--dim takes a name and a whole number, such as batch_size=1, not {pair!r}.")
+        sizes[name] = int(size)
+    return sizes
+
+
 def _adapters(arguments: argparse.Namespace) -> int:
+    if arguments.runtime == "onnxruntime":
+        return _adapter_of_onnxruntime()
     from ortwgpu.providers import webgpu
 
     adapters = webgpu.list_adapters()
@@ -95,6 +151,20 @@ def _adapters(arguments: argparse.Namespace) -> int:
     for index, adapter in enumerate(adapters):
         kind = "software, runs on the CPU" if adapter.is_software else "hardware"
         print(f"{index}: {adapter.name} ({adapter.backend}; {kind}) {adapter.driver}".rstrip())
+    return SUCCESS
+
+
+def _adapter_of_onnxruntime() -> int:
+    from ortwgpu.real import drivers
+
+    try:
+        started = drivers.start([WEBGPU])
+    except OrtError as error:
+        print(error.message, file=sys.stderr)
+        return CHECK_FAILED
+    assert started.adapter
+    kind = "software, runs on the CPU" if started.adapter.is_software else "hardware"
+    print(f"{started.version}: {started.adapter.name} ({kind})")
     return SUCCESS
 
 

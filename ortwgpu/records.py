@@ -10,6 +10,7 @@ from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument, did_you_mean
 
 Dim = int | str | None
+OWN_RUNTIME = "ortwgpu"
 
 
 @dataclass(frozen=True)
@@ -260,3 +261,5 @@ class Summary:
     notes: tuple[str, ...] = ()
     """What else the user should know, such as an option that has no effect here."""
     memory: Memory | None = None
+    runtime: str = OWN_RUNTIME
+    """For the real ONNX Runtime, its version."""

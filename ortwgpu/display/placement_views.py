@@ -181,4 +181,5 @@ def _cost_note(group: Sequence[Assignment], caused: Sequence[Copy]) -> Note:
     first = group[0]
     headline = counted(len(group), f"{first.op_type} node") + (f", {copy_count(len(caused))}" if caused else "")
     content: list[Span] = [provider_badge(first.provider), " ", Strong(headline), Muted(traffic(caused))]
-    return Note([*content, LineBreak(": "), first.reason], palette.provider_colour(first.provider))
+    remedy: list[Span] = [LineBreak(". "), Muted(first.remedy)] if first.remedy else []
+    return Note([*content, LineBreak(": "), first.reason, *remedy], palette.provider_colour(first.provider))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ortwgpu.analysis.ort_log import kernels
 from ortwgpu.display import palette
 from ortwgpu.display.blocks import (
     Block,
@@ -12,7 +13,9 @@ from ortwgpu.display.blocks import (
     Details,
     Facts,
     Inline,
+    LineBreak,
     Muted,
+    Name,
     Note,
     Span,
     Strong,
@@ -32,8 +35,8 @@ from ortwgpu.display.webgpu_views import (
     memory_line,
     split_k_line,
 )
-from ortwgpu.display.wording import copy_count, counted
-from ortwgpu.records import KernelChoice, Summary
+from ortwgpu.display.wording import copy_count, counted, tally
+from ortwgpu.records import OWN_RUNTIME, KernelChoice, Summary
 from ortwgpu.session import InferenceSession
 
 
@@ -50,6 +53,7 @@ def _session(session: InferenceSession) -> list[Block]:
 def headlines(summary: Summary, choices: Sequence[KernelChoice]) -> list[Block]:
     placed = Counter(row.provider for row in summary.assignments)
     facts: dict[str, Inline] = {
+        **({} if summary.runtime == OWN_RUNTIME else {"Runtime": summary.runtime}),
         "Adapter": adapter_line(summary.adapter) if summary.adapter else "none: WebGPU is not in use",
         "Providers": provider_counts({provider: placed[provider] for provider in summary.providers}, ", then "),
         "Nodes": _node_counts(summary),
@@ -64,8 +68,18 @@ def headlines(summary: Summary, choices: Sequence[KernelChoice]) -> list[Block]:
     return [
         Facts(facts),
         *fallback_costs(summary.assignments, summary.copies),
+        *_what_onnx_runtime_lacks(summary),
         *(Note(note, palette.GREY) for note in summary.notes),
     ]
+
+
+def _what_onnx_runtime_lacks(summary: Summary) -> list[Block]:
+    if not (lacking := kernels.gaps(summary)):
+        return []
+    kinds = tally(lack.what for lack, nodes in lacking.items() for _ in nodes)
+    headline = f"ONNX Runtime's WebGPU provider has no kernel for {counted(sum(map(len, lacking.values())), 'node')}"
+    advice = f"It runs them on the CPU ({kernels.table()['version']}). To see its copies: "
+    return [Note([Strong(headline), f": {kinds}.", LineBreak(), Muted(advice), Name("OnnxRuntimeSession(model)")])]
 
 
 def provider_counts(counts: Mapping[str, int], separator: str) -> list[Span]:
@@ -110,5 +124,6 @@ def folded_details(summary: Summary, choices: Sequence[KernelChoice]) -> list[Bl
     sections.append(section("Stages", steps, [stage_table(summary.stages)], in_text=False))
     capabilities = {name: ", ".join(kinds) or "none" for name, kinds in summary.capabilities.items()}
     device = [Facts(capabilities), *(view(summary.adapter)[1:] if summary.adapter else [])]
-    sections.append(section("Providers", "capabilities and device limits", device, in_text=False))
+    if capabilities:
+        sections.append(section("Providers", "capabilities and device limits", device, in_text=False))
     return sections

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from ortwgpu.analysis.profile import WARM_UP_RUNS, Profile
 from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.ep_devices import CPU, WEBGPU
-from ortwgpu.errors import InvalidArgument, OrtError, Unimplemented
+from ortwgpu.errors import InvalidArgument, OrtError, Unimplemented, warn
 from ortwgpu.feeds import seeded_feeds
 from ortwgpu.graph.fates import Fate
 from ortwgpu.graph.loading.signature import NodeArg, Signature
@@ -28,16 +27,21 @@ from ortwgpu.imports import import_whole
 from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, SessionOptions
 from ortwgpu.providers.trace import Trace
 from ortwgpu.real import drivers
+from ortwgpu.real.costs import FallbackCost, fallback_costs
 from ortwgpu.real.decisions import Decisions
 from ortwgpu.real.model_files import ModelFiles, TemporaryFolder
 from ortwgpu.real.process import OrtProcess
-from ortwgpu.real.settings import Providers, own_options, plain_providers, plain_settings
+from ortwgpu.real.settings import Providers, is_onnx_runtimes, own_options, plain_providers, plain_settings
 from ortwgpu.real.timing import timed_runs
 from ortwgpu.real.values import run_observed
 from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, Stages, Summary, Transfer
 from ortwgpu.session import Feeds
 
 _VERBOSE, _ERRORS_ONLY = 0, 3
+_WRITE_ONLY = (
+    "onnxruntime.SessionOptions does not give back its providers, config entries, fixed dimensions or initializers, so "
+    "they do not reach this session. ortwgpu.SessionOptions has the same methods, and passes them on."
+)
 _SAVE_WEIGHTS_APART = {
     "session.optimized_model_external_initializers_file_name": "optimized.weights",
     "session.optimized_model_external_initializers_min_size_in_bytes": "4096",
@@ -50,8 +54,13 @@ class OnnxRuntimeSession(Displayable):
     ONNX Runtime lives in a process of its own. If it aborts or is interrupted, the next call starts a new one.
     """
 
+    kernel_choices = shaders = ()
+    """ONNX Runtime does not tell. The explorer's page asks every session."""
+
     def __init__(self, model: Any, sess_options: Any = None, providers: Sequence[Any] | None = None) -> None:
         self._options = own_options(sess_options)
+        if is_onnx_runtimes(sess_options):
+            warn(_WRITE_ONLY)
         self._providers = plain_providers(providers, self._options)
         self._files = model if isinstance(model, ModelFiles) else ModelFiles(model, self._options)
         self._signature = Signature.of(self._files.model.graph)
@@ -247,10 +256,16 @@ class OnnxRuntimeSession(Displayable):
 
     @property
     def fates(self) -> Table[Fate]:
-        """`why`, for every node of the model."""
+        """`why` for every node of the model."""
         return Table(self._decisions.fates.of_model.values(), Fate)
 
-    @functools.cached_property
+    def costs(self, profile: Profile | None = None) -> Table[FallbackCost]:
+        """The causes of fallback with their remedies, by the copies that they cause or, given a profile, by time."""
+        if not isinstance(profile, Profile | None):
+            raise InvalidArgument(f"costs takes what .profile() gives, not {type(profile).__name__}.")
+        return fallback_costs(self.assignments, self.copies, profile)
+
+    @property
     def summary(self) -> Summary:
         captures = dict(self._providers).get(WEBGPU, {}).get("enableGraphCapture") == "1"
         return Summary(
@@ -264,6 +279,7 @@ class OnnxRuntimeSession(Displayable):
             stages=self.stages,
             deterministic=self._options.use_deterministic_compute,
             capture=CaptureStatus(WEBGPU if self.adapter else None, captures, 0, 0, Table()),
+            runtime=self.version,
         )
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:

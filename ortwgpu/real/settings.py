@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from ortwgpu.ep_devices import CPU, WEBGPU
 from ortwgpu.errors import InvalidArgument
-from ortwgpu.options import DISABLE_CPU_FALLBACK, SessionOptions
+from ortwgpu.options import CONFIG_KEYS, DISABLE_CPU_FALLBACK, EXTERNAL_DATA_FOLDER, SessionOptions
 
 Providers = list[tuple[str, dict[str, str]]]
 
@@ -26,16 +27,24 @@ _PASSED_ON = (
 )
 
 
+def is_onnx_runtimes(thing: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "onnxruntime" for kind in type(thing).__mro__)
+
+
 def own_options(options: Any) -> SessionOptions:
     """A copy of our `SessionOptions`, or what can be read of ONNX Runtime's."""
     if isinstance(options, SessionOptions | None):
         return copy.deepcopy(options or SessionOptions())
-    if not type(options).__module__.startswith("onnxruntime") or type(options).__name__ != "SessionOptions":
+    if not is_onnx_runtimes(options) or not hasattr(options, "get_session_config_entry"):
         raise InvalidArgument(f"sess_options must be SessionOptions, not {type(options).__name__}.")
     ours = SessionOptions()
     for field in dataclasses.fields(ours):
         if hasattr(options, field.name):
-            setattr(ours, field.name, type(getattr(ours, field.name))(getattr(options, field.name)))
+            value = getattr(options, field.name)
+            setattr(ours, field.name, type(getattr(ours, field.name))(getattr(value, "value", value)))
+    for key in (*CONFIG_KEYS, EXTERNAL_DATA_FOLDER):
+        with contextlib.suppress(RuntimeError):  # it has no such entry
+            ours.config_entries[key] = options.get_session_config_entry(key)
     return ours
 
 

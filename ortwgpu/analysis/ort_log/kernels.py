@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import functools
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ortwgpu.analysis.ort_log.shape_nodes import shape_nodes
+from ortwgpu.ep_devices import WEBGPU
 from ortwgpu.ir.schemas import find_schema
-from ortwgpu.records import NodeView, Stage
+from ortwgpu.records import OWN_RUNTIME, NodeView, Stage, Summary
 
 TABLE_PATH = Path(__file__).with_name("webgpu_kernels.json")
 
+_NEVER_RUN = ("Dropout", "Identity")
 _REMEDIES = {
     "ConvInteger DynamicQuantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulInteger MatMulIntegerToFloat "
     "QAttention QGemm QLinearAdd QLinearConv QLinearMatMul QuantizeLinear": (
@@ -50,15 +54,30 @@ def table() -> dict[str, Any]:
     return json.loads(TABLE_PATH.read_text(encoding="utf-8"))
 
 
-def lack_of_view(node: NodeView, stage: Stage) -> Lack | None:
+def gaps(summary: Summary) -> dict[Lack, list[str]]:
+    """For one of our sessions on WebGPU, the model's nodes that ONNX Runtime would leave to the CPU, the most first.
+
+    Constants and shape arithmetic do no harm there, and are left out.
+    """
+    if WEBGPU not in summary.providers or summary.runtime != OWN_RUNTIME:
+        return {}
+    loaded, found = summary.stages["loaded"], defaultdict(list)
+    working = {source for row in summary.assignments for source in row.sources} - shape_nodes(loaded).keys()
+    for node in loaded.nodes:
+        if node.name in working and node.op_type not in _NEVER_RUN and (lack := lack_of(node, loaded)):
+            found[lack].append(node.name)
+    return dict(sorted(found.items(), key=lambda item: -len(item[1])))
+
+
+def lack_of(node: NodeView, stage: Stage) -> Lack | None:
+    """None if there is a kernel, or if the table does not say."""
     names = [*node.inputs, *(node.outputs if node.op_type == "Cast" else ())]
     types = tuple(stage.values[name].dtype if name in stage.values else None for name in names)
-    return lack_of(node.op_type, node.domain, stage.opsets.get(node.domain, 1), types)
+    return _look_up(node.op_type, node.domain, stage.opsets.get(node.domain, 1), types)
 
 
 @functools.cache
-def lack_of(op_type: str, domain: str, opset: int, types: tuple[str | None, ...]) -> Lack | None:
-    """`types` are those of the inputs, and then of a Cast's result. None if there is a kernel, or nothing is known."""
+def _look_up(op_type: str, domain: str, opset: int, types: tuple[str | None, ...]) -> Lack | None:
     entries = table()["kernels"].get(f"{domain}.{op_type}".removeprefix("."), {})
     by_version = {int(version): entry for versions, entry in entries.items() for version in versions.split()}
     with_kernel = [version for version, entry in by_version.items() if entry["types"]]
@@ -69,7 +88,9 @@ def lack_of(op_type: str, domain: str, opset: int, types: tuple[str | None, ...]
     if entry is None:
         return None
     if not entry["types"]:
-        nearest = min(with_kernel, key=lambda version: abs(version - opset))
+        # A version of an operator holds until the opset before its next one.
+        last_opsets = [min(later for later in by_version if later > each) - 1 for each in with_kernel if each < opset]
+        nearest = max(last_opsets, default=min(with_kernel))
         return Lack("opset", f"{op_type} at opset {opset}", f"Export the model with opset {nearest}.")
     return _type_lack(op_type, entry, types)
 

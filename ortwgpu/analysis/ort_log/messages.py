@@ -84,7 +84,7 @@ def _read_message(text: str, session: LoggedSession) -> None:
         session.refuse(found["node"], found["op"], "no kernel", reason)
         session.refused_by.add(found["provider"].lower().removesuffix("executionprovider"))
     elif found := _FORCED.search(text):
-        session.refuse(found["node"], None, "forced", "forceCpuNodeNames names it")
+        session.refuse(found["node"], None, "forced", "the option forceCpuNodeNames names it")
     elif found := _CPU_PREFERRED.search(text):
         reason = "ORT judged it faster on the CPU, where its inputs already are"
         session.refuse(found["node"], None, "shape arithmetic", reason)

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ortwgpu.analysis.log_lines import LogSource, read_lines, source_name
-from ortwgpu.analysis.ort_log.causes import refine, shape_nodes
+from ortwgpu.analysis.ort_log.causes import refined
 from ortwgpu.analysis.ort_log.messages import AddedCopy, LoggedSession, Placed, read_sessions
 from ortwgpu.analysis.ort_log.saved_graph import (
     COPY_OPS,
@@ -136,19 +136,21 @@ def explain_graph(logged: LoggedSession, graph: ir.Graph) -> tuple[list[Assignme
     providers = find_providers(logged, nodes)
     rows = {}
     for node, name in zip(nodes, _distinct_names([(name_of(node), node.op_type) for node in nodes])):
-        rows[node] = _assignment(name, Placed(name_of(node), node.op_type, providers[node]), logged, sources_of(node))
+        if not is_copy(node):
+            rows[name] = _assignment(
+                name, Placed(name_of(node), node.op_type, providers[node]), logged, sources_of(node)
+            )
         node.name = name
     for node in filter(is_copy, nodes):
         _explain_copy(node, providers)
-        del rows[node]
-    on_shapes, cause_copies = shape_nodes(graph), {name for node in nodes for name in CAUSED_BY.get(node) or ()}
-    for node, row in rows.items():
-        if row.provider == CPU:
-            row = rows[node] = refine(row, node, node in on_shapes, row.node in cause_copies, logged.refused_by)
-        assign(node, row.provider, reason=". ".join(filter(None, [row.reason, row.remedy])), cause=row.cause)
+    cause_copies = {name for node in nodes for name in CAUSED_BY.get(node) or ()}
+    assignments = list(refined(rows, snapshot.snapshot(graph, "", ""), cause_copies, "webgpu" in logged.refused_by))
+    by_name = {name_of(node): node for node in nodes}
+    for row in assignments:
+        reason = f"{row.reason[0].upper()}{row.reason[1:]}. {row.remedy}".strip()
+        assign(by_name[row.node], row.provider, reason=reason, cause=row.cause)
     description = "The graph that ONNX Runtime ran, after its optimizers and with its copies."
-    stage = snapshot.snapshot(graph, "with copies", description)
-    return list(rows.values()), snapshot.copies(graph), stage
+    return assignments, snapshot.copies(graph), snapshot.snapshot(graph, "with copies", description)
 
 
 def _distinct_names(nodes: Sequence[tuple[str, str]]) -> list[str]:

@@ -1,0 +1,108 @@
+"""Libraries that make their own ONNX Runtime sessions get ours."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from magika import Magika
+from onnxruntime import InferenceSession as ImportedEarlier
+
+import ortwgpu
+
+WEBGPU, CPU = "WebGpuExecutionProvider", "CPUExecutionProvider"
+MODEL = onnx.parser.parse_model("""
+<ir_version: 9, opset_import: ["": 18]>
+scale (float[rows, 2] x) => (float[rows, 2] y) <float[2] gain = {2, 3}> { [scale] y = Mul(x, gain) }
+""").SerializeToString()
+X = np.ones((3, 2), np.float32)
+
+
+def test_a_library_whose_wheel_holds_its_model():
+    source = Path(__file__).read_bytes()
+    with ortwgpu.intercept() as found:
+        result = Magika().identify_bytes(source)
+    expected = Magika().identify_bytes(source)
+    assert (result.output.label, result.score) == ("python", pytest.approx(expected.score, abs=1e-4))
+    (session,), (feeds,) = found.sessions, found.feeds
+    assert {row.provider for row in session.assignments if row.op_type == "Conv"} == {WEBGPU}
+    assert session.run(None, feeds)[0].max() == pytest.approx(result.score)
+    assert "model.onnx" in repr(found)
+
+
+def test_every_way_to_import_it_is_caught_and_afterwards_all_is_as_it_was():
+    before = dict(vars(ImportedEarlier)), dict(vars(onnxruntime.SessionOptions))
+    with pytest.raises(KeyError), ortwgpu.intercept() as found:
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as ImportedInside
+
+        made = [make(MODEL, providers=[CPU]) for make in (ImportedEarlier, ImportedInside)]
+        raise KeyError
+    assert found.sessions == made
+    assert (dict(vars(ImportedEarlier)), dict(vars(onnxruntime.SessionOptions))) == before
+    assert not isinstance(ImportedInside(MODEL), ortwgpu.InferenceSession)
+    for session in made:
+        assert isinstance(session, ortwgpu.InferenceSession) and isinstance(session, ImportedEarlier)
+        session.set_providers([CPU])
+        assert session.why("scale").provider == WEBGPU
+        np.testing.assert_array_equal(session.run(None, {"x": X})[0], X * [2, 3])
+
+
+def test_a_librarys_subclass_keeps_its_own_methods():
+    class Doubling(onnxruntime.InferenceSession):
+        def __init__(self):
+            self.factor = 2
+            super().__init__(path_or_bytes=MODEL, providers=[CPU])
+
+        def run(self, names, feeds):
+            return [self.factor * each for each in super().run(names, feeds)]
+
+    with ortwgpu.intercept() as found:
+        np.testing.assert_array_equal(Doubling().run(None, {"x": X})[0], X * [4, 6])
+    assert found.sessions[0].kernel_choices
+
+
+def test_onnx_runtimes_own_options_and_values_take_effect():
+    value = onnxruntime.OrtValue.ortvalue_from_numpy
+    gain = np.float32([5, 7])
+    with ortwgpu.intercept():
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.add_free_dimension_override_by_name("rows", 3)
+        options.add_initializer("gain", kept := value(gain))
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        session = onnxruntime.InferenceSession(MODEL, options)
+    assert session.get_inputs()[0].shape == [3, 2]
+    assert session.get_session_options().graph_optimization_level == 1
+    np.testing.assert_array_equal(session.run(None, {"x": value(X)}, onnxruntime.RunOptions())[0], X * kept.numpy())
+
+    binding, target = session.io_binding(), value(np.zeros_like(X))
+    binding.bind_ortvalue_input("x", value(2 * X))
+    binding.bind_ortvalue_output("y", target)
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(target.numpy(), 2 * X * gain)
+
+
+def test_the_feeds_are_the_librarys_latest_as_they_were():
+    with ortwgpu.intercept() as found:
+        first, _ = onnxruntime.InferenceSession(MODEL), onnxruntime.InferenceSession(MODEL)
+    reused = X.copy()
+    first.run(None, {"x": reused})
+    reused[:] = 9
+    first.profile(runs=1, cold=False)
+    np.testing.assert_array_equal(found.feeds[0]["x"], X)
+    assert found.feeds[1] is None
+
+
+def test_a_model_that_only_onnx_runtime_loads_is_left_to_it(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    onnxruntime.InferenceSession(MODEL, options)
+    with ortwgpu.intercept() as found:
+        with pytest.warns(UserWarning, match=r"\.ort format"):
+            session = onnxruntime.InferenceSession(tmp_path / "model.ort")
+        with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.NoSuchFile):
+            onnxruntime.InferenceSession(tmp_path / "missing.onnx")
+    np.testing.assert_array_equal(session.run(None, {"x": X})[0], X * [2, 3])
+    assert (found.sessions, len(found.refused)) == ([], 1)
