@@ -13,13 +13,13 @@ PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compi
 # $(call apt_install,why,packages)
 apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }
 
-.PHONY: help lab test lint types suite notebooks operators bench versions adapter browser screen
+.PHONY: help lab test lint types suite notebooks operators bench versions ort-kernels adapter ort-adapter browser screen
 .NOTPARALLEL:
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 18
 
-lab: $(VENV)/.has-lab adapter ## open the lessons in JupyterLab
+lab: $(VENV)/.has-lab adapter ort-adapter ## open the lessons in JupyterLab
 	$(BIN)/jupyter trust notebooks/*.ipynb
 	$(BIN)/jupyter labextension disable @jupyterlab/apputils-extension:announcements
 	$(LAB_ENVIRONMENT) jupyter lab $(if $(IS_ROOT),--allow-root) \
@@ -47,6 +47,9 @@ notebooks: $(VENV)/.has-test adapter ## run the lessons, and save their outputs
 
 operators: $(VENV)/.has-test ## write docs/operators.md from the kernel registries
 	$(BIN)/python -m tests.docs.operators
+
+ort-kernels: $(VENV)/.has-test ort-adapter ## ask ONNX Runtime's WebGPU plugin which kernels it has, and store the table
+	$(BIN)/python -m tests.real.kernel_table
 
 bench: $(VENV)/.has-test adapter ## time models beside ONNX Runtime; MODELS=... picks them
 	$(BIN)/python -m tests.benchmarks.bench $(MODELS)
@@ -78,6 +81,11 @@ adapter:
 	@$(BIN)/ortwgpu adapters 2>/dev/null || { \
 		$(call apt_install,There is no WebGPU adapter; Mesa's Vulkan drivers give one.,$(shell cat binder/apt.txt)); \
 		$(BIN)/ortwgpu adapters; }
+
+ort-adapter:
+	@! $(BIN)/python -c 'import onnxruntime_ep_webgpu' 2>/dev/null || $(BIN)/ortwgpu adapters --runtime onnxruntime 2>/dev/null || { \
+		$(call apt_install,The real ONNX Runtime refuses this driver; Chromium has one that it takes.,chromium-common); \
+		$(BIN)/ortwgpu adapters --runtime onnxruntime || true; }
 
 browser:
 	@{ { command -v chromium || command -v chromium-browser; } && $(BIN)/playwright --version; } >/dev/null 2>&1 || \

@@ -24,7 +24,7 @@ DRIVER_VARIABLE = "ORTWGPU_ORT_DRIVER"
 LAVAPIPE_HELP = f'conda create -p "{Path(sys.prefix, "lavapipe")}" -c conda-forge mesa-lavapipe'
 _NO_ADAPTER_HELP = (
     "Without a GPU it needs a recent software driver. On Linux, install either of these, and it will be found: "
-    f"Mesa's ({LAVAPIPE_HELP}), or Chromium's, which lacks float16 (apt-get install chromium libvulkan1). "
+    f"Mesa's ({LAVAPIPE_HELP}), or Chromium's, which lacks float16 (apt-get install chromium-common libvulkan1). "
     f"{DRIVER_VARIABLE} can name the .json file of any other Vulkan driver."
 )
 _BROWSER_FOLDERS = ("/usr/lib/chromium", "/usr/lib64/chromium-browser", "/opt/google/chrome")

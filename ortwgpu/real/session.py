@@ -54,9 +54,6 @@ class OnnxRuntimeSession(Displayable):
     ONNX Runtime lives in a process of its own. If it aborts or is interrupted, the next call starts a new one.
     """
 
-    kernel_choices = shaders = ()
-    """ONNX Runtime does not tell. The explorer's page asks every session."""
-
     def __init__(self, model: Any, sess_options: Any = None, providers: Sequence[Any] | None = None) -> None:
         self._options = own_options(sess_options)
         if is_onnx_runtimes(sess_options):
