@@ -14,8 +14,9 @@ import onnx_ir as ir
 
 from ortwgpu.analysis.arguments import cast_feeds, check_session, check_tolerance, feeds_for
 from ortwgpu.analysis.blame import Side, blame, case_against, case_of_element
-from ortwgpu.analysis.distance import element_differences, relative_error
+from ortwgpu.analysis.distance import element_differences, half_types, relative_error
 from ortwgpu.analysis.node_case import NodeCase
+from ortwgpu.analysis.observe import Observation
 from ortwgpu.analysis.paired_runs import PairedRuns
 from ortwgpu.analysis.profile import WARM_UP_RUNS, wall_time_us
 from ortwgpu.analysis.progress import progress
@@ -124,6 +125,8 @@ class Comparison(Displayable):
     """The first node within the tolerance of whose result a single element is wholly different."""
     amplifier: Amplifier | None = None
     """If the outputs differ by more than the tolerance: where the error grows most on its way to the worst one."""
+    kinds: tuple[str, str] = ("", "")
+    """Each session's runtime, and its 16-bit float type if it has one."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Own and total error, value by value."""
@@ -164,6 +167,7 @@ def compare(
         run_us=(time_a, time_b),
         first_non_finite=runs.first_non_finite(),
         outlier=outlier,
+        kinds=(_kind(runs.a.run), _kind(runs.free_b)),
         amplifier=_amplifier(rows, runs.a, worst_output, tolerance),
     )
 
@@ -222,6 +226,11 @@ def _amplifier(rows: Sequence[NodeError], side: Side, output: str, tolerance: fl
             steps.append(Amplifier(row.node, row.op_type, before.total_error, row.total_error))
         row = before
     return max(steps, key=lambda step: step.error_out / step.error_in, default=None)
+
+
+def _kind(run: Observation) -> str:
+    runtime = "ortwgpu" if isinstance(run.session, InferenceSession) else "ONNX Runtime"
+    return ", ".join([runtime, *sorted(half_types(run.as_read.values()))])
 
 
 def _moved(a: InferenceSession, b: InferenceSession, written: ir.Graph) -> Table[MovedNode]:

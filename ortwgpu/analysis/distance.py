@@ -53,10 +53,14 @@ def relative_error(first: Any, second: Any, *, masked: bool = False) -> float:
     return float(np.linalg.norm(first - second) / max(np.linalg.norm(first), np.linalg.norm(second)))
 
 
+def half_types(contents: Iterable[Any]) -> set[str]:
+    """The 16-bit float types among them."""
+    return {content.dtype.name for content in contents if isinstance(content, np.ndarray)} & _TOLERANCES.keys()
+
+
 def tolerance_for(contents: Iterable[Any]) -> float:
     """What suits the coarsest float type among them: a healthy node's rounding stays well below it."""
-    names = {content.dtype.name for content in contents if isinstance(content, np.ndarray)}
-    return max((_TOLERANCES.get(name, _USUAL_TOLERANCE) for name in names), default=_USUAL_TOLERANCE)
+    return max((_TOLERANCES[name] for name in half_types(contents)), default=_USUAL_TOLERANCE)
 
 
 class Difference(NamedTuple):

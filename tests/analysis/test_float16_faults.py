@@ -6,7 +6,7 @@ import pytest
 
 import ortwgpu
 from ortwgpu import examples
-from tests.analysis.planted import on_cpu, on_webgpu, parse
+from tests.analysis.planted import CPU, on_cpu, on_webgpu, parse
 
 NORMAL = np.random.default_rng(0).standard_normal((4, 64), np.float32)
 
@@ -45,6 +45,14 @@ def test_float32_against_float16_exports_the_node_that_overflows(dtype, side, tm
     assert "overflows" in first.reason
     [result] = on_cpu(first.export(tmp_path / "node.onnx")).run(None, dict(np.load(tmp_path / "node.npz")))
     assert result.dtype == np.float16 and np.isinf(result).any()
+
+
+def test_float32_against_float16_in_the_real_onnx_runtime_on_both_sides():
+    single, half = (ortwgpu.OnnxRuntimeSession(model, providers=[CPU]) for model in rms_norm())
+    with single, half:
+        comparison = ortwgpu.compare(single, half, {"x": NORMAL})
+    assert comparison.kinds == ("ONNX Runtime", "ONNX Runtime, float16")
+    assert comparison.first_divergence is None and 0 < comparison.output_errors["y"] < 1e-3
 
 
 def test_float64_judges_and_the_tolerance_suits_the_type():

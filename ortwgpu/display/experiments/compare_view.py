@@ -109,7 +109,7 @@ def _agreement(comparison: Comparison) -> Note:
     if worst is not None and worst.own_error:
         furthest = max(comparison.rows, key=lambda row: row.largest_difference)
         content += [f" The largest is {error_text(worst.own_error)}, in ", Name(worst.node), ". "]
-        content += [f"No element differs by more than {furthest.largest_difference:.2g}, in ", Name(furthest.node), "."]
+        content += [f"Two elements differ by at most {furthest.largest_difference:.2g}, in ", Name(furthest.node), "."]
     if max(comparison.output_errors.values()) <= comparison.tolerance:
         return Note([Strong("No node diverges. "), *content], palette.GOOD)
     return Note([*_why_outputs_differ(comparison), LineBreak(), "No node is wrong by itself. ", *content])
@@ -145,13 +145,13 @@ def _accusation(row: Divergence) -> list[Span]:
 def _sessions_grid(comparison: Comparison) -> Grid:
     rows: list[list[Inline]] = [
         [
-            Strong(label),
+            [Strong(label), f" {kind}"],
             joined([provider_badge(name) for name in summary.providers], " "),
             f"{len(summary.assignments):,}",
             f"{len(summary.copies):,}",
             duration_text(run_us),
         ]
-        for label, summary, run_us in zip("ab", comparison.summaries, comparison.run_us)
+        for label, kind, summary, run_us in zip("ab", comparison.kinds, comparison.summaries, comparison.run_us)
     ]
     name, error = max(comparison.output_errors.items(), key=lambda item: item[1])
     rows[0] += ["", ""]
