@@ -10,11 +10,11 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "ortwgpu"
 
 LAYERS = {
-    "": """version imports limits errors | logs files displayable ep_devices descriptions feeds examples
-        | options | records devices | ir | providers | graph | runtime | session | * | display | cli | __main__""",
+    "": """version imports limits errors | logs files displayable ep_devices descriptions examples | options
+        | records devices | feeds ir | providers | graph | runtime | session | * | display | cli | __main__""",
     "devices": "tape jobs | protocol | * | sharing browser",
     "providers": "* | cpu webgpu | selection",
-    "providers.webgpu": "options | kernel | codegen ops | fusion tape | *",
+    "providers.webgpu": "options kernel | codegen ops | fusion tape | *",
     "graph": "history shapes | loading rules upgrade | passes | * | pipeline",
 }
 """The parts of a package from the bottom up. A part imports only its own layer and lower ones, and `*` is the rest."""
