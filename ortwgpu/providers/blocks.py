@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-_FP4 = np.float32([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3], np.float32) / 12
 _NF4_BELOW_ZERO = (-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036)
 _NF4_ABOVE_ZERO = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
 CODE_BOOKS = np.array([[*_FP4, *-_FP4], [*_NF4_BELOW_ZERO, 0, *_NF4_ABOVE_ZERO]], np.float32)

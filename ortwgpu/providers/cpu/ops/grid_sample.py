@@ -49,6 +49,6 @@ def grid_sample(
     result = np.zeros((*grid.shape[:-1], x.shape[1]), np.result_type(x, grid))
     for tap in itertools.product(*axes):
         pixels, weights = zip(*tap)
-        weight = math.prod(weights)[..., None]
-        result += np.where(weight == 0, 0, x[batch, :, *pixels] * weight)
+        weight = np.expand_dims(math.prod(weights), -1)
+        result += np.where(weight == 0, 0, np.moveaxis(x, 1, -1)[batch, *pixels] * weight)
     return np.moveaxis(result, -1, 1).astype(x.dtype, copy=False)

@@ -116,9 +116,10 @@ def quantized_embedding(
     """
     segment_rows = None if segments is None or segment_ids is None else gather(segments, segment_ids.ravel())
     in_use = gather(words, ids.ravel()), positions[: ids.shape[1]], segment_rows, gamma, beta
-    floats: list[Any] = [
+    operands: list[Any] = [
         None if rows is None else dequantize_linear(rows, scale, zero_point)
         for rows, scale, zero_point in zip(in_use, quantization[:5], quantization[5:], strict=True)
     ]
+    operands.append(mask)
     tokens = np.arange(ids.size).reshape(ids.shape)
-    return embed_layer_normalization(tokens, tokens, *floats[:5], mask=mask, output_count=output_count, epsilon=epsilon)
+    return embed_layer_normalization(tokens, tokens, *operands, output_count=output_count, epsilon=epsilon)

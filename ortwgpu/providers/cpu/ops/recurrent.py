@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,7 +20,7 @@ Activation = Callable[[Array], Array]
 Step = Callable[..., tuple[Array, ...]]
 """From a direction's number, its activations, the projected input and the states, to the new states."""
 
-ACTIVATIONS: dict[str, Callable[..., Array]] = {
+ACTIVATIONS: dict[str, Any] = {
     "affine": lambda x, *, alpha=1.0, beta=0.0: alpha * x + beta,
     "elu": elu,
     "hardsigmoid": hard_sigmoid,

@@ -126,7 +126,7 @@ def count_ngrams(
     if mode != "TF":
         counts = (counts.clip(max=1) if mode == "IDF" else counts) * np.array(weights or 1, np.float32)
     result = np.zeros((len(rows), max(ngram_indexes) + 1), np.float32)
-    np.add.at(result, (slice(None), ngram_indexes), counts)
+    np.add.at(result.T, np.array(ngram_indexes, np.intp), counts.T)
     return result.reshape(*x.shape[:-1], result.shape[1])
 
 

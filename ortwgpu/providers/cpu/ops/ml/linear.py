@@ -120,7 +120,7 @@ def support_vector_classifier(
     columns = [weights[j - 1] * (owners == i) + weights[i] * (owners == j) for i, j in pairs]
     scores = matmul(similarities, np.transpose(columns)) + np.array(rho)
     firsts, seconds = np.transpose(pairs)
-    votes = (np.where(scores > 0, firsts, seconds)[:, :, None] == np.arange(len(labels))).sum(1)
+    votes = (np.expand_dims(np.where(scores > 0, firsts, seconds), 2) == np.arange(len(labels))).sum(1)
     if prob_a:
         beats = np.zeros((len(scores), len(labels), len(labels)))
         beats[:, firsts, seconds] = sigmoid(-(scores * prob_a + prob_b)).clip(1e-7, 1 - 1e-7)
