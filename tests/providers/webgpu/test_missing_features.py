@@ -132,6 +132,14 @@ def test_tensors_in_several_segments(size):
     check_op("Neg", np.arange(size // 4) << 40, options=options)
 
 
+def test_a_device_with_float16_but_no_int64_as_most_browsers_are(monkeypatch):
+    monkeypatch.setattr("ortwgpu.providers.webgpu.options.TYPE_FEATURES", ["shader-int64"])
+    session = check_op("Gather", normal(5, 3, dtype=np.float16), np.int64([4, -5, 2]), options=BROWSER)
+    [source] = [shader.source for shader in session.shaders]
+    assert "enable f16;" in source
+    assert not re.search(r"\b[iu]64\b", source)
+
+
 def own_kernel(template, x, **options):
     provider = ortwgpu.WebGpuExecutionProvider(options)
 

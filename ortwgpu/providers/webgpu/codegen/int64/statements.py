@@ -75,7 +75,10 @@ class _Statements(Expressions):
         elif self.accept("switch"):
             if self.expression().type.is_wide:
                 raise unsupported("`switch`")
-        elif self.next in (*_NEED_NO_CHANGE, "enable", "requires", ";", ":", ","):
+        elif self.next in ("enable", "requires"):
+            while self.take() != ";":
+                pass
+        elif self.next in (*_NEED_NO_CHANGE, ";", ":", ","):
             self.take()
         else:
             self._assignment()
