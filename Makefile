@@ -37,10 +37,11 @@ types: $(VENV)/.has-test node_modules/.has-tools ## mypy and tsc, on the package
 	$(BIN)/mypy
 	node_modules/.bin/tsc
 
-suite: $(VENV)/.has-test adapter browser screen ## pytest, then the shader keys of the whole run; TESTS=path narrows it
+suite: $(VENV)/.has-test adapter browser screen ## pytest, then checks of every shader of the run; TESTS=path narrows it
 	@mkdir -p build && rm -f "$(SHADER_DUMP)"
 	ORT_WEBGPU_EP_SHADER_DUMP_FILE="$(SHADER_DUMP)" $(BIN)/pytest -q -n 2 --dist worksteal $(TESTS)
 	$(BIN)/ortwgpu validate-shader-keys "$(SHADER_DUMP)"
+	$(BIN)/python -m tests.devices.shaders_in_chromium "$(SHADER_DUMP)"
 
 notebooks: $(VENV)/.has-test adapter ## run the lessons, and save their outputs
 	$(BIN)/python -m tests.notebooks.refresh

@@ -39,7 +39,7 @@ def as_chromium_gets_it(source):
     source = without_int64(source)
     if "enable f16;" in source:
         source = source.replace("enable f16;", "") + "alias f16 = f32;"
-    return for_a_browser(source, frozenset({"subgroups"}))
+    return for_a_browser(source)
 
 
 def first_errors(sources):

@@ -1,9 +1,10 @@
 """Odd forms of operators, from the cases that check the CPU, hold on WebGPU too."""
 
+import numpy as np
 import pytest
 
 from ortwgpu.providers.webgpu.ops import BUILT_IN
-from tests.oracle import check
+from tests.oracle import check, check_op, normal
 from tests.providers.cpu.oracle import one_node
 from tests.providers.cpu.rare_operators import CASES
 
@@ -18,3 +19,9 @@ def test_every_form_agrees_with_onnxruntime(op_type):
     for inputs, details in FORMS[op_type]:
         attributes = {name: value for name, value in details.items() if name != "tolerance"}
         check(*one_node(op_type, *inputs, **attributes), tolerance=details.get("tolerance"))
+
+
+def test_compress_says_that_the_host_does_part_of_the_work():
+    session = check_op("Compress", normal(3), np.array([True, False, True]))
+    [row] = [row for row in session.assignments if row.op_type == "Compress"]
+    assert "The host reads the condition" in row.reason

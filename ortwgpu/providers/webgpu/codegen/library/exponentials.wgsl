@@ -121,7 +121,7 @@ fn safe_atanh(x: f32) -> f32 {
 
 fn sigmoid(x: f32) -> f32 {
     let decay = exp(-abs(x));
-    return select(1.0, decay, x < 0.0) / (1.0 + decay);
+    return keep_nan(select(1.0, decay, x < 0.0) / (1.0 + decay), x);
 }
 
 // Abramowitz and Stegun 7.1.26, which is within 1.5e-7, and the Taylor series where that would be too coarse.

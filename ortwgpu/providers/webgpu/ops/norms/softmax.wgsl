@@ -12,7 +12,8 @@ fn run(group: u32, thread: u32) {
 
     var sum = x_value();
     {{ rows.each("j") }} { sum += exp(get_x(first + j) - peak); }
-    let total = row_sum({{ "dot(sum, vec4(1.0))" if width == 4 else "sum" }}, thread);
+    let summed = row_sum({{ "dot(sum, vec4(1.0))" if width == 4 else "sum" }}, thread);
+    let total = select(not_a_number(), summed, is_finite(summed));  // SwiftShader's exp turns NaN into infinity
 
     if is_real {
         {{ rows.each("j") }} {
