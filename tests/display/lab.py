@@ -24,6 +24,7 @@ class Lab:
     folder: Path
     url: str
     """The server's, with its prefix."""
+    token: str
 
     def open(self, name, *cells, with_kernel=False):
         """Open a notebook in place of the last one, which spares loading the page again. `cells` are written first."""
@@ -95,7 +96,7 @@ def jupyterlab(folder, flags=(), environment=None):
     """`flags` are Chromium's, and `environment` is added to that of the server and its kernels."""
     with _server(folder, environment or {}) as (url, token), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium_path(), args=flags)
-        lab = Lab(browser.new_context(viewport={"width": 1250, "height": 1100}).new_page(), folder, url)
+        lab = Lab(browser.new_context(viewport={"width": 1250, "height": 1100}).new_page(), folder, url, token)
         lab.page.on("dialog", lambda dialog: dialog.accept())
         lab.visit(f"{url}lab?token={token}")
         yield lab
