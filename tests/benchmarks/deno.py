@@ -8,6 +8,7 @@ it about 12 ms, so only its timestamps say anything about a browser. The aim is 
 """
 
 import argparse
+import collections
 import contextlib
 import json
 import os
@@ -72,6 +73,17 @@ def print_device_times(arguments):
         print(f"{median / statistics.median(times['native']):10.2f}{len(session.kernel_choices):9}{error:9.1e}")
     for (name, session), run in zip(sessions.items(), turns[-1]):
         print(f"{name}: {session.adapter.name}, with {', '.join(sorted(session.adapter.features))}; {run.clock}")
+    print(f"\n{'the last turn, µs':28}" + "".join(f"{name[-17:]:>19}" for name in sessions))
+    kernels = [kernel_times(run) for run in turns[-1]]
+    for kernel, _ in sum(kernels, collections.Counter()).most_common(8):
+        print(f"{kernel:28}" + "".join(f"{each[kernel]:19.0f}" for each in kernels))
+
+
+def kernel_times(run):
+    totals = collections.Counter()
+    for event in run.events:
+        totals[event.kernel] += event.duration_us * (event.lane == "device")
+    return totals
 
 
 def print_split_k(name, arguments):

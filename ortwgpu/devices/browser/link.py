@@ -30,8 +30,8 @@ _INVITATION_SECONDS = 0.25
 _CLOSED = "The link to the browser was closed. Call ortwgpu.connect_browser() again, or make a new session."
 _NOBODY_THERE = "No browser shows this notebook"
 _NO_WAY = (
-    "No page answered (the link needs JupyterLab or Notebook 7, with anywidget and jupyter-server-proxy installed "
-    "beside the server)"
+    "No page answered in time (the link needs JupyterLab or Notebook 7, with anywidget and jupyter-server-proxy "
+    "installed beside the server)"
 )
 
 _connecting = threading.Lock()
@@ -126,6 +126,7 @@ class BrowserLink:
                 return page
             if courier is None and _notebook_kernel():
                 courier, server.refusal, self._why_none = self._new_courier(), None, _NO_WAY
+                deadline = time.monotonic() + seconds  # importing the widget library can take seconds
             if server.refusal and not server.pages:
                 self._why_none, server.refusal = server.refusal, None
                 break
