@@ -52,8 +52,10 @@ operators: $(VENV)/.has-test ## write docs/operators.md from the kernel registri
 ort-kernels: $(VENV)/.has-test ort-adapter ## ask ONNX Runtime's WebGPU plugin which kernels it has, and store the table
 	$(BIN)/python -m tests.real.kernel_table
 
-bench: $(VENV)/.has-test adapter ## time models beside ONNX Runtime; MODELS=... picks them
-	$(BIN)/python -m tests.benchmarks.bench $(MODELS)
+# An environment of its own: exporting the models takes PyTorch, and an older tokenizers than the lessons use.
+bench: ## time models beside ONNX Runtime, and write the tables of docs/performance.md; MODELS=... times others
+	@$(MAKE) --no-print-directory VENV=build/bench build/bench/.has-bench adapter
+	build/bench/bin/python -m tests.benchmarks.bench $(MODELS)
 
 versions: $(VENV)/.has-test adapter ## install and test with the oldest and the newest Python and dependencies
 	$(BIN)/pip install --quiet uv
@@ -71,6 +73,10 @@ $(VENV)/.has-lab: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.has-test: pyproject.toml | $(BIN)/pip
 	$(PIP_INSTALL) ".[test]"
+	@touch $@
+
+$(VENV)/.has-bench: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) ".[bench]"
 	@touch $@
 
 node_modules/.has-tools: package.json
