@@ -104,10 +104,11 @@ def test_the_switch_to_onnx_runtime_keeps_forced_nodes_and_leaves_our_own_option
 
 
 def test_a_session_of_onnx_runtime_can_be_explored_and_switched_to_ours():
-    providers = [(GPU, {"forceCpuNodeNames": "softmax"}), CPU]
+    providers = [(GPU, {"forceCpuNodeNames": "softmax", "validationMode": "full"}), CPU]
     with ortwgpu.OnnxRuntimeSession(ortwgpu.examples.softmax_chain(), providers=providers) as real:
         explorer = eval("ortwgpu.explore(real)", {"ortwgpu": ortwgpu, "real": real})
     assert (explorer.settings.runtime, explorer.settings.forced_nodes) == (REAL, ["softmax"])
+    assert explorer.recipe.webgpu_options(explorer.settings) == providers[0][1]
     explorer.change(runtime="ortwgpu")
     assert scene(explorer)["name"] == "softmax_chain" and len(explorer.session.copies) == 2
     assert placement(pasted(explorer, real=real)["session"]) == placement(explorer.session)

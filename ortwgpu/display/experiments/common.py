@@ -60,13 +60,15 @@ def axes_or_new(ax: Axes | None, inches: tuple[float, float]) -> Axes:
 
 
 def legend_above(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    inches = sum(0.4 + 0.07 * len(label) for label in labels)
+    rows = math.ceil(inches / (0.7 * ax.figure.bbox.width / ax.figure.dpi))  # rows' names take the rest of the width
     legend = ax.legend(
         handles,
         [printable(label) for label in labels],
         loc="lower left",
         bbox_to_anchor=(0, 1),
         borderaxespad=0,
-        ncols=max(len(labels), 1),
+        ncols=math.ceil(len(labels) / rows) if labels else 1,
         frameon=False,
         handlelength=1,
         handletextpad=0.4,

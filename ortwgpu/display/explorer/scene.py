@@ -152,7 +152,7 @@ def _timing(profile: Profile, before: Profile | None) -> Data:
         both = functools.partial(before.plot_beside, profile, labels=("before", "now"))
         blocks += [
             Paragraph(["Before the last change: ", *_run_time(before)]),
-            plot_picture(both, "One run, before and after the last change", (6, 2.2)),
+            plot_picture(both, "One run, before and after the last change", (6, 2.4)),
         ]
     return {
         "summary": as_html(blocks),

@@ -158,7 +158,11 @@ class Variants:
             options["device"] = self._webgpu_options["device"]
         if settings.runtime == REAL:
             options = {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
-        return {key: value for key, value in options.items() if value != self._webgpu_defaults.get(key, "")}
+        changed = {key: value for key, value in options.items() if value != self._webgpu_defaults.get(key, "")}
+        if settings.runtime == OURS or self._first is self.session:
+            return changed
+        given = self._first.get_provider_options().get(WEBGPU, {})
+        return {key: value for key, value in given.items() if key not in _SHARED_OPTIONS} | changed
 
     def _device_meant(self) -> str:
         """What the first session's option stands for now: "auto" changes its meaning when a link opens or closes."""

@@ -156,8 +156,9 @@ class Explorer(LiveView):
         heading = "No session has these settings."
         try:
             with telling_progress(functools.partial(setattr, self.page, "progress")):
+                self.page.progress = "Making the session"
                 self._apply(Settings(**request["settings"]))
-                heading = "The model did not run."
+                heading, self.page.progress = "The model did not run.", "Running the model"
                 if request["action"] == "time":
                     self._time()
                 elif request["action"] == "run" or (self.runs_itself and isinstance(self.session, InferenceSession)):

@@ -2,6 +2,8 @@ import { badge, button, make, muted, refill } from "./dom.js";
 /** @import { Link } from "./link.js" */
 /** @import { Control } from "./types.js" */
 
+const NO_ANSWER = "Python has not answered: a cell is running, or the kernel has ended and this cell must run again.";
+
 /** The switches and lists, and the line that says what the last change did. */
 export class Controls {
   element = make("div", { className: "controls" });
@@ -108,7 +110,9 @@ export class Controls {
       refill(this.status, ...content);
     };
     if (link.isWaiting) {
-      say("working", make("b", {}, "Working… "), link.model.get("progress"), stale);
+      const progress = link.model.get("progress");
+      const doing = progress ? `${progress}.` : make("span", { className: "late" }, NO_ANSWER);
+      say("working", make("b", {}, "Working… "), stale, doing);
     } else if (problem) {
       const again = button("Try again", () => link.send({}, link.request.action));
       const back = link.isStale && button("Go back to them", () => link.send(settings));

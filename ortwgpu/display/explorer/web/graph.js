@@ -43,6 +43,7 @@ export class Graph {
       this.#folds = lookup.scene.sections.map((section) => new Fold(section, lookup, this));
       for (const fold of this.#folds) fold.setOpen(!fold.section.title || open.has(fold.section.title));
       fill(this.viewport.world, ...this.#folds.map((fold) => fold.element));
+      this.viewport.scalePictures();
       this.element.scrollTo(scrollLeft, scrollTop);
     }
     this.paint();
@@ -70,6 +71,7 @@ export class Graph {
   paint() {
     const lookup = this.#lookup;
     if (!lookup) return;
+    this.viewport.scalePictures();
     const linked = new Set(this.#selected ? lookup.linked(this.#selected) : []);
     const times = this.#isByTime && lookup.figures.timing ? lookup.times : undefined;
     const slowest = [...lookup.times.values()].reduce((most, us) => Math.max(most, us), 0);
@@ -134,6 +136,8 @@ export class Graph {
 class Fold {
   isOpen = false;
   #time = muted();
+  /** @type {{isMarked: boolean, times: Map<string, number> | undefined} | undefined} */
+  #painted;
 
   /**
    * @param {Section} section
@@ -151,11 +155,12 @@ class Fold {
       graph.viewport.centre();
     };
     const contents = make("div", {}, muted(section.contents, section.omitted && `. Not drawn: ${section.omitted}`));
-    const title = make("div", {}, make("b", {}, section.title), ...section.shares.map(badge), this.#time);
+    const title = make("div", { className: "title" }, make("b", {}, section.title), ...section.shares.map(badge), this.#time);
     this.heading = button(make("div", {}, title, contents), toggle, { className: "heading", hidden: !section.title });
     this.picture = make("div", {
       className: "picture",
-      style: `--width:${section.width}px;--height:${section.height}px`,
+      "data-width": section.width,
+      "data-height": section.height,
       onclick: (/** @type {MouseEvent} */ event) => {
         const index = this.#boxes().findIndex((box) => box.contains(/** @type {Node} */ (event.target)));
         const kind = this.#boxes()[index]?.classList.contains("port") ? "value" : "node";
@@ -170,10 +175,14 @@ class Fold {
 
   /** @param {boolean} isOpen */
   setOpen(isOpen) {
-    if (isOpen !== this.isOpen) this.picture.innerHTML = isOpen ? this.section.svg : "";
+    if (isOpen !== this.isOpen) {
+      this.picture.innerHTML = isOpen ? this.section.svg : "";
+      this.#painted = undefined;
+    }
     this.isOpen = isOpen;
     this.picture.hidden = !isOpen;
     this.heading.ariaExpanded = String(isOpen);
+    this.element.classList.toggle("open", isOpen && !this.heading.hidden);
   }
 
   /** @param {Lookup} lookup */
@@ -188,7 +197,8 @@ class Fold {
    */
   paintHeading(lookup, linked, slowest) {
     const time = this.time(lookup);
-    this.#time.textContent = lookup.figures.timing ? duration(time) : "";
+    const text = lookup.figures.timing ? duration(time) : "";
+    if (text !== this.#time.textContent) this.#time.textContent = text;
     this.heading.style.setProperty("--heat", String(time / (slowest || 1)));
     this.heading.classList.toggle("linked", !this.isOpen && [...linked].some((name) => this.names.has(name)));
   }
@@ -200,6 +210,10 @@ class Fold {
    * @param {number} slowest
    */
   paintPicture(selected, linked, times, slowest) {
+    // Of a large graph's pictures, a click changes one or two.
+    const isMarked = [selected ?? "", ...linked].some((name) => this.names.has(name));
+    if (!this.isOpen || (this.#painted?.isMarked === false && !isMarked && this.#painted.times === times)) return;
+    this.#painted = { isMarked, times };
     const boxes = this.#boxes();
     const names = boxes.map((box, index) => (box.classList.contains("port") ? null : this.section.boxes[index][0]));
     boxes.forEach((box, index) => {

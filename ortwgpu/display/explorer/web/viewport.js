@@ -21,16 +21,25 @@ export class Viewport {
    * @param {{x: number, y: number}} [point]
    */
   zoomTo(zoom, point = middle(this.element.getBoundingClientRect())) {
-    const parts = [...this.world.querySelectorAll(".heading, .picture")];
+    const parts = [...this.world.querySelectorAll(".heading, .picture:not([hidden])")];
     const anchor = parts.find((part) => part.getBoundingClientRect().bottom >= point.y) ?? this.world;
     const before = anchor.getBoundingClientRect();
     this.zoom = Math.min(Math.max(zoom, LEAST_ZOOM), MOST_ZOOM);
-    this.world.style.setProperty("--zoom", String(this.zoom));
+    this.scalePictures();
     const after = anchor.getBoundingClientRect();
     this.element.scrollBy(
       after.left + ((point.x - before.left) * after.width) / (before.width || 1) - point.x,
       after.top + ((point.y - before.top) * after.height) / (before.height || 1) - point.y,
     );
+  }
+
+  /** One by one: a variable on their parent would have the browser style every heading again. */
+  scalePictures() {
+    const pictures = /** @type {NodeListOf<HTMLElement>} */ (this.world.querySelectorAll(".picture:not([hidden])"));
+    for (const { style, dataset } of pictures) {
+      style.width = `${Number(dataset.width) * this.zoom}px`;
+      style.height = `${Number(dataset.height) * this.zoom}px`;
+    }
   }
 
   /**
