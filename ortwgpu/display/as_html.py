@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 
 import pygments
@@ -43,6 +44,7 @@ FEWEST_ROWS = 3
 LONGEST_SPAN = 600
 SMALLEST_SCALE = 0.8
 COLUMN_WIDTH = 540
+_LONG_WORD = re.compile(r"(\S{21,})")
 _SEE_ALL = '.save("view.html") writes everything.'
 
 
@@ -125,6 +127,9 @@ class _Writer:
             count = self._span(Muted(span.text))
             return count if self.most_rows else self.tags.more(count, [self._span(Name(each)) for each in span.names])
         text = clip(span if isinstance(span, str) else span.text, LONGEST_SPAN)
+        if isinstance(span, str | Muted):  # a shape or a quoted name would widen its table beyond a narrow window
+            pieces = _LONG_WORD.split(printable(text))
+            text = Markup().join(self.tags.breakable(each) if at % 2 else each for at, each in enumerate(pieces))
         return self.tags.span(type(span).__name__, text, getattr(span, "colour", None))
 
     def _grid(self, grid: Grid) -> Markup:

@@ -18,6 +18,7 @@ from ortwgpu.display.blocks import (
     Paragraph,
     Span,
     Strong,
+    joined,
     names,
     provider_badge,
 )
@@ -58,7 +59,7 @@ def copy_table(copies: Sequence[Copy]) -> list[Block]:
         return [Paragraph(Muted("No copy nodes: no value crosses between host and device inside the graph."))]
     groups = grouped(copies, lambda copy: (_kind(copy), _unnumbered(copy.caused_by), len(copy.consumers)))
     rows = [[str(len(group)), *_copy_cells(group)] for group in groups]
-    return [Grid(["Count", "Direction", "Value", "Producer and readers", "Cause"], rows, numeric=["Count"])]
+    return [Grid(["Count", "Copy", "Cause"], rows, numeric=["Count"])]
 
 
 def _kind(copy: Copy) -> tuple[object, ...]:
@@ -74,17 +75,17 @@ def _unnumbered(nodes: Iterable[str]) -> tuple[str, ...]:
 
 
 def _copy_cells(group: Sequence[Copy]) -> list[Inline]:
-    """The first copy of a group stands for the rest."""
+    """The first copy of a group stands for the rest. With more columns, a narrow window would lose the cause."""
     copy = group[0]
     producer: Span = Name(copy.producer) if copy.producer else "a graph input"
+    lines: list[Inline] = [
+        [Badge(copy_direction(copy.op_type, copy.provider), palette.COPY), " ", Muted(_when(copy))],
+        [*names([each.value for each in group], most=1), Muted(f" {_size(copy)}")],
+    ]
+    if copy.consumers:
+        lines.append([Muted("from "), producer, Muted(" to "), *names(copy.consumers)])
     return [
-        [
-            Badge(copy_direction(copy.op_type, copy.provider), palette.COPY),
-            LineBreak(", "),
-            Muted(_when(copy)),
-        ],
-        [*names([each.value for each in group], most=1), LineBreak(", "), Muted(_size(copy))],
-        [Muted("from "), producer, LineBreak(), Muted("to "), *names(copy.consumers)] if copy.consumers else "",
+        joined(lines, LineBreak(", ")),
         [*names(copy.caused_by), LineBreak(": "), Muted(copy.reason)] if copy.caused_by else copy.reason,
     ]
 

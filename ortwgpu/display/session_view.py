@@ -118,7 +118,8 @@ def folded_details(summary: Summary, choices: Sequence[KernelChoice]) -> list[Bl
         remark = counted(len(choices), "dispatch", "dispatches")
         sections.append(section("Kernel choices", remark, kernel_table(choices), in_text=False))
     if details := capture_details(capture := summary.capture):
-        remark = f"{counted(len(capture.latest), 'tape')}, {counted(len(capture.blockers), 'blocker')}"
+        tapes = f"{counted(len(capture.latest), 'tape')}, " if capture.latest else ""
+        remark = tapes + counted(len(capture.blockers), "blocker")
         sections.append(section("Capture", remark, details, in_text=bool(capture.blockers)))
     steps = " → ".join(stage.name for stage in summary.stages)
     sections.append(section("Stages", steps, [stage_table(summary.stages)], in_text=False))

@@ -125,10 +125,8 @@ def test_showing_a_session_runs_nothing():
 
 
 def test_a_copy_shows_direction_size_producer_readers_and_cause(session):
-    count, direction, value, route, cause = rows(session.copies)[0]
-    assert (count, direction) == ("1", "host ← WebGPUevery run")
-    assert value == "scores_outfloat32 32×128, 16 KiB"
-    assert route == "from scoresto softmax"
+    count, copy, cause = rows(session.copies)[0]
+    assert (count, copy) == ("1", "host ← WebGPU every runscores_out float32 32×128, 16 KiBfrom scores to softmax")
     assert cause.startswith("softmax")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -24,13 +25,12 @@ def sections_of(wiring: Wiring) -> list[Section]:
     if count <= LARGEST_UNFOLDED:
         return [Section("", range(count))]
     ties = wiring.ties(range(count))
-    sections = []
-    for layer, positions in _layers(wiring):
-        pieces = list(_halved(positions, ties))
-        for piece in pieces:
-            title = layer if layer and len(pieces) == 1 else f"{layer} {range_name(piece)}".strip()
-            sections.append(Section(title, piece))
-    return sections
+    pieces = [(layer, piece) for layer, positions in _layers(wiring) for piece in _halved(positions, ties)]
+    counts = Counter(layer for layer, _ in pieces)
+    return [
+        Section(layer if layer and counts[layer] == 1 else f"{layer} {range_name(piece)}".strip(), piece)
+        for layer, piece in pieces
+    ]
 
 
 def _layers(wiring: Wiring) -> list[Section]:

@@ -51,7 +51,6 @@ class Explorer {
     this.figures = make("div", { className: "figures" }, this.#title, tools, stage, ...below);
     this.element = make("div", {
       className: "ortwgpu-explorer tex2jax_ignore mathjax_ignore",
-      "data-lm-suppress-shortcuts": true, // or JupyterLab takes keys typed here as commands, such as "cut this cell"
       tabIndex: -1,
       onkeydown: (/** @type {KeyboardEvent} */ event) => {
         if (event.key !== "/" || event.target === this.search.input) return;
@@ -59,6 +58,10 @@ class Explorer {
         this.search.input.focus();
         this.search.input.select();
       },
+    });
+    // Or JupyterLab takes keys as commands, such as "cut this cell". It heeds the mark only on what has the focus.
+    this.element.addEventListener("focusin", ({ target }) => {
+      /** @type {Element} */ (target).setAttribute("data-lm-suppress-shortcuts", "");
     });
   }
 
