@@ -7,6 +7,7 @@ import ortwgpu
 from ortwgpu import OrtError
 from ortwgpu.providers.webgpu.kernel.context import Target
 from tests.oracle import assert_close, model_from_text, model_of, node, normal, ort_results, webgpu_session
+from tests.providers.webgpu.layers import Layer
 
 CACHED = ("y", "present_key", "present_value")
 ANGLES = {"cos": np.cos(normal(1200, 8)), "sin": np.sin(normal(1200, 8))}
@@ -131,36 +132,6 @@ def test_a_total_length_that_is_counted_on_the_device_stays_there(tokens, past, 
     session = webgpu_session(model)
     agrees(session, feeds, ort_results(model, feeds))
     assert not session.copies
-
-
-class Layer:
-    """Writes products in the text syntax, with packed or plain weights."""
-
-    def __init__(self, bits, dtype=np.float32, block_size=32, zero_points=False, accuracy_level=0):
-        self.bits, self.dtype, self.block_size, self.zero_points = bits, dtype, block_size, zero_points
-        self.accuracy_level = accuracy_level
-        self.constants, self.random = {}, np.random.default_rng(0)
-
-    def constant(self, array):
-        name = f"w{len(self.constants)}"
-        self.constants[name] = array if array.dtype == np.uint8 else array.astype(self.dtype)
-        return name
-
-    def vector(self, size):
-        return self.constant(1 + self.random.standard_normal(size) / 4)
-
-    def product(self, x, depth, columns):
-        if not self.bits:
-            return f"MatMul({x}, {self.constant(self.random.standard_normal((depth, columns)) / depth**0.5)})"
-        blocks, size, bits = depth // self.block_size, self.block_size, self.bits
-        weights = [
-            self.random.integers(256, size=(columns, blocks, size * bits // 8), dtype=np.uint8),
-            self.random.standard_normal((columns, blocks)) * 3 / 2**bits / depth**0.5,
-            self.random.integers(256, size=(columns, -(-blocks * bits // 8)), dtype=np.uint8),
-        ]
-        names = ", ".join(map(self.constant, weights[: 2 + self.zero_points]))
-        attributes = f"K={depth}, N={columns}, bits={bits}, block_size={size}, accuracy_level={self.accuracy_level}"
-        return f"com.microsoft.MatMulNBits<{attributes}>({x}, {names})"
 
 
 @pytest.mark.usefixtures("either_layout")

@@ -62,10 +62,12 @@ def normalized_projection(matcher: Matcher, norm: ir.Node) -> Fusion | None:
     is_along_rows = norm.attributes.get_int("axis", -1) in (-1, (rank_of(inputs[0]) or 0) - 1)
     if not (is_plain and is_along_rows and rank_of(inputs[-1]) == 1 and inputs[0].dtype == normalized.dtype):
         return None
+    cast = matcher.only_reader(normalized, "Cast")
+    normalized = cast.outputs[0] if cast else normalized
     products = _products_of(matcher, normalized)
     if not products or len(products) != len(readers_of(normalized)) or normalized.is_graph_output():
         return None
-    return _fusion(matcher, norm, products)
+    return _fusion(matcher, [norm, cast] if cast else [norm], products)
 
 
 def projection(matcher: Matcher, first: ir.Node) -> Fusion | None:
@@ -75,7 +77,7 @@ def projection(matcher: Matcher, first: ir.Node) -> Fusion | None:
     products = _products_of(matcher, present(first.inputs)[0])
     if not products or (products[0].packing is None and not (len(products) == 2 and _ending(matcher, products))):
         return None
-    fusion = _fusion(matcher, None, products)
+    fusion = _fusion(matcher, [], products)
     return fusion if len(fusion.nodes) > 1 else None
 
 
@@ -126,19 +128,22 @@ def _ending(matcher: Matcher, products: Sequence[_Product]) -> list[ir.Node]:
     return matcher.region_after(results[0], _ENDING_SLOTS, *results[1:])
 
 
-def _fusion(matcher: Matcher, norm: ir.Node | None, products: list[_Product]) -> Fusion:
+def _fusion(matcher: Matcher, before: list[ir.Node], products: list[_Product]) -> Fusion:
+    """`before` is a norm and the cast of its result, the norm alone, or nothing."""
+    norm = before[0] if before else None
     results, region = [each.result for each in products], _ending(matcher, products)
     has_total = norm is not None and len(norm.outputs) > 3 and _is_used(norm.outputs[3])
     if has_total and not all(map(is_constant, outside_operands(region, *results))):
         region = []  # an operand may be computed from the norm's sum
     formula, operands = formula_of(region, *results) if region else (None, [])
-    nodes = [*([norm] if norm else []), *(node for each in products for node in each.nodes), *region]
+    nodes = [*before, *(node for each in products for node in each.nodes), *region]
     x = present(nodes[0].inputs)[0]
     inputs = with_the_rest([x], nodes)
     slot = {value: index for index, value in enumerate(inputs)}
     kernel = _Projection(
         norm=tuple(slot[value] for value in present(norm.inputs)[1:]) if norm else (),
         epsilon=norm.attributes.get_float("epsilon", 1e-12 if norm.op_type == _SKIP_NORM else 1e-5) if norm else 0.0,
+        dtype=results[0].dtype.numpy(),  # type: ignore[union-attr]
         has_total=has_total,
         packing=products[0].packing,
         widths=tuple(each.width for each in products),
@@ -167,6 +172,7 @@ class _Projection:
     norm: tuple[int, ...]
     """The residual, if there is one, and the norm's weights."""
     epsilon: float
+    dtype: np.dtype
     has_total: bool
     packing: Packing | None
     widths: Shape
@@ -180,7 +186,8 @@ class _Projection:
         x, norm, ending = inputs[0], None, None
         total = k.empty(x.shape, x.dtype) if self.has_total else None
         if self.norm:
-            norm = Norm(given[self.norm[-1]], self.epsilon, given[self.norm[0]] if len(self.norm) > 1 else None, total)
+            skip = given[self.norm[0]] if len(self.norm) > 1 else None
+            norm = Norm(given[self.norm[-1]], self.epsilon, self.dtype, skip, total)
         if self.formula:
             ending = Ending(self.formula, len(self.widths), [given[slot] for slot in self.operands])
         matrices = [[given.get(slot) for slot in each] for each in self.weights]

@@ -19,9 +19,15 @@ from ortwgpu.providers.webgpu.ops.reductions.reduce import reduce
 Outputs = tuple[Tensor | None, ...]
 
 
-def _sum(k: KernelContext, *terms: Tensor | None) -> Tensor:
+def _sum(k: KernelContext, *terms: Tensor | None, is_output: bool = False) -> Tensor:
+    """In float32, unless it must be stored in the terms' type anyway."""
     given = [term for term in terms if term]
-    return calculate(k, " + ".join(f"a{index}" for index in range(len(given))), *given, dtype=FLOAT32)
+    return calculate(
+        k,
+        " + ".join(f"a{index}" for index in range(len(given))),
+        *given,
+        dtype=given[0].dtype if is_output else FLOAT32,
+    )
 
 
 @kernel("SimplifiedLayerNormalization", types=FLOATS, opsets=(1, NEWEST_OPSET))
@@ -71,7 +77,8 @@ def skip_layer_normalization(
     wanted_outputs: frozenset[int],
     epsilon: float = 1e-12,
 ) -> Outputs:
-    return _normalize_sum(k, wanted_outputs, _sum(k, x, skip, bias), gamma, beta, epsilon, centered=True)
+    total = _sum(k, x, skip, bias, is_output=3 in wanted_outputs)
+    return _normalize_sum(k, wanted_outputs, total, gamma, beta, epsilon, centered=True)
 
 
 @kernel("SkipSimplifiedLayerNormalization", domain=MICROSOFT, types=FLOATS)
@@ -85,7 +92,8 @@ def skip_simplified_layer_normalization(
     wanted_outputs: frozenset[int],
     epsilon: float = 1e-12,
 ) -> Outputs:
-    return _normalize_sum(k, wanted_outputs, _sum(k, x, skip, bias), gamma, None, epsilon, centered=False)
+    total = _sum(k, x, skip, bias, is_output=3 in wanted_outputs)
+    return _normalize_sum(k, wanted_outputs, total, gamma, None, epsilon, centered=False)
 
 
 @kernel("EmbedLayerNormalization", domain=MICROSOFT)

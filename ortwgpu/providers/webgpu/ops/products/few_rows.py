@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ortwgpu.providers.webgpu.kernel.building_blocks import bindings_of
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext, Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
@@ -30,6 +32,8 @@ class Norm(NamedTuple):
 
     gamma: Tensor
     epsilon: float
+    dtype: np.dtype
+    """Of the product. Gemma keeps its residual and its norms in float32, and multiplies in float16."""
     skip: Tensor | None = None
     total: Tensor | None = None
     """Takes the rows plus `skip`."""
@@ -88,7 +92,7 @@ def multiply_few_rows(
         reads["matrix"] = Bind(weights, 4)
     else:
         return None
-    result = k.empty(shape, ending.formula.dtype if ending else x.dtype)
+    result = k.empty(shape, ending.formula.dtype if ending else (norm or x).dtype)
     writes = {"y": Bind(result)}
     if bias:
         reads["bias"] = Bind(bias.broadcast_to(weights.shape[1:]))

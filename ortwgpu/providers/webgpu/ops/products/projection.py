@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ortwgpu.providers.webgpu.kernel.building_blocks import as_type
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.formula import calculate, evaluate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
@@ -27,7 +28,7 @@ def project(
     if norm:
         total = calculate(k, "a0 + a1", x, norm.skip, into=norm.total) if norm.skip else x
         x = normalize(k, total, norm.gamma, None, axis=-1, epsilon=norm.epsilon, centered=False)
-        return project(k, x, weights, bias, None, ending)
+        return project(k, as_type(k, x, norm.dtype), weights, bias, None, ending)
     if isinstance(weights, PackedWeights):
         product = multiply_packed(k, x, weights, bias)
     elif ending and ending.sets == 1:
