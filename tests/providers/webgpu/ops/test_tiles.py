@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ortwgpu
 from ortwgpu.providers.webgpu.kernel.context import KernelContext, Target
 from ortwgpu.providers.webgpu.ops.products import product, tiles
 from ortwgpu.providers.webgpu.ops.products.tiles import Tile
@@ -74,9 +75,11 @@ def test_halves_take_transposes_windows_and_epilogues(split_k, force_tile):
     check(model_from_text(text, feeds, outputs=("y", "z")), feeds, tolerance=1e-2, splitK=split_k)
 
 
-def test_halves_keep_their_digits_however_deep_the_sum(force_tile):
+def test_halves_keep_their_digits_however_deep_the_sum(force_tile, monkeypatch):
+    monkeypatch.setitem(tiles.IN_HALVES, QUICK_TO_COMPILE, QUICK_IN_HALVES)
     force_tile(QUICK_IN_HALVES)
-    check_product(np.ones((2, 5000), np.float16), np.ones((5000, 4), np.float16), splitK="off")
+    a, b = np.ones((2, 5000), np.float16), np.ones((5000, 4), np.float16)
+    assert ortwgpu.review(check_product(a, b, splitK="off"), {"x0": a, "x1": b}).findings == []
 
 
 def test_a_strip_that_overflows_float16_is_summed_again_in_float32(force_tile):
@@ -96,6 +99,11 @@ def test_halves_need_the_feature_the_users_leave_and_no_scale_that_magnifies(aga
 def test_default_tiles_keep_to_the_least_workgroup_memory(sizes, dtype, _):
     small = Adapter("GPU", "Vulkan", "", "", False, LIMITS | {"maxComputeWorkgroupStorageSize": 16384}, GPU.features)
     assert tile_for(sizes, dtype, small).workgroup_bytes <= 16384
+
+
+def test_every_staged_tile_has_the_threads_that_its_template_needs():
+    for tile in filter(lambda tile: tile.depth, [*tiles.HARDWARE_TILES, *tiles.IN_HALVES.values()]):
+        assert (tile.lanes_m % 2, tile.threads % (tile.depth // 4)) == (0, 0), tile
 
 
 def test_little_work_gets_a_tile_that_a_software_adapter_compiles_quickly():

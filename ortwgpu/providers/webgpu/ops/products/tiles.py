@@ -31,7 +31,8 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     depth: int = 0
-    """How much of K is staged in workgroup memory at a time. With 0, threads read their operands directly."""
+    """How much of K is staged in workgroup memory at a time. With 0, threads read their operands directly.
+    Otherwise `lanes_m` must be even, and the threads a multiple of `depth / 4`."""
     lanes_k: int = 1
     """Threads that share one output, each with every `lanes_k`th part of K. They are summed in a fixed order."""
     in_halves: bool = False
