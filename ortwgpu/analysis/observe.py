@@ -95,7 +95,7 @@ def observe(session: InferenceSession, feeds: Feeds, given: Mapping[str, Any] | 
                 content = content.transpose(to_channels_first(content.ndim))
             is_random = node.op_type in RANDOM and not getattr(placement_of(node).kernel, "pure", False)
             produced[name] = Produced(name, node, value, content, placement_of(node).provider, is_random)
-            if given and _can_stand_in(other := given.get(name), content):
+            if given and name in given and _can_stand_in(other := given[name], content):
                 other = other.transpose(to_channels_last(other.ndim)) if is_channels_last else other
                 with np.errstate(over="ignore"):
                     replacements[name_of(value)] = other.astype(content.dtype, order="C", copy=False)

@@ -113,7 +113,8 @@ def as_source(model: ir.Model) -> ModelSource:
     for name, value in model.graph.initializers.items():
         if (tensor := value.const_value) is not None and tensor.size > 256 and tensor.dtype != ir.DataType.STRING:
             weights[name] = to_array(tensor)
-            value.const_value = ir.ExternalTensor("weights", None, None, tensor.dtype, shape=tensor.shape, name=name)
+            shape = ir.Shape(tensor.shape.numpy())
+            value.const_value = ir.ExternalTensor("weights", None, None, tensor.dtype, shape=shape, name=name)
     return ModelSource(as_proto(model), weights)
 
 
@@ -141,12 +142,12 @@ def _retype_node(node: ir.Node, wanted: Slots, versions: _Versions, has_small_we
             node.replace_input_with(index, versions.of(value, dtype, node))
     for index, dtype in wanted.outputs.items():
         node.outputs[index].type = ir.TensorType(dtype)
-    if (dtype := wanted.outputs.get(0)) and node.op_type == "Cast":
-        node.attributes["to"] = ir.AttrInt64("to", dtype)
-    elif dtype and node.op_type == "ConstantOfShape":
+    if (result := wanted.outputs.get(0)) and node.op_type == "Cast":
+        node.attributes["to"] = ir.AttrInt64("to", result)
+    elif result and node.op_type == "ConstantOfShape":
         fill = node.attributes.get("value")
         constant = ir.Value(name=node.outputs[0].name, const_value=fill.value if fill else ir.tensor([0.0]))
-        node.attributes["value"] = ir.AttrTensor("value", ir.tensor(versions.convert_constant(constant, dtype)))
+        node.attributes["value"] = ir.AttrTensor("value", ir.tensor(versions.convert_constant(constant, result)))
 
 
 class _Versions:

@@ -70,7 +70,10 @@ def products_that_need_float32_sums(
     most = math.sqrt((tolerance**2 + trials.error(kept) ** 2) / 2)
     error, lengths = trials.error_with_float16_sums(kept, ())
     ranked, chosen = sorted(lengths, key=lambda name: -lengths[name]), []
-    for count in progress(sorted({math.ceil(len(ranked) * share) for share in _SHARES} - {0}), "Widening long sums"):
+    # If all products added the same noise, this share of them would do. Far fewer are not worth a trial.
+    needed = 1 - (most / error) ** 2 if most < error < math.inf else 0
+    counts = {math.ceil(len(ranked) * share) for share in _SHARES if share >= needed / 2}
+    for count in progress(sorted(counts - {0}), "Widening long sums"):
         if error <= most:
             break
         chosen = ranked[:count]
