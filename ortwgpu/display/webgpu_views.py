@@ -77,8 +77,8 @@ def capture_line(capture: CaptureStatus) -> Inline:
         return ["on", Muted(", from the first run" if capture.splits else ", once input shapes repeat"), *outside]
     outcomes = Counter(run.outcome for run in capture.latest)
     latest = ", ".join(f"{counted(count, 'tape')} {outcome}" for outcome, count in outcomes.items())
-    why = [Muted(f" ({run.reason})") for run in capture.latest if run.outcome == "recorded"][:1]
-    return [f"on: {counted(capture.replays, 'replay')} so far; latest run: {latest}", *why, *outside]
+    cause = [Muted(f" ({run.reason})") for run in capture.latest if run.outcome == "recorded"][:1]
+    return [f"on: {counted(capture.replays, 'replay')} so far; latest run: {latest}", *cause, *outside]
 
 
 @view.register

@@ -119,6 +119,7 @@ def test_the_device_switches_to_the_browser_and_back_and_all_fits_800_pixels(lab
     expect(explorer.details).not_to_contain_text("Browser")
     explorer.press("Time it")
     assert is_drawn(explorer.root.locator(".timeline img"))
+    expect(explorer.root).to_contain_text("Before the last change, on ")
     assert lab.run("print(explorer.previous.adapter.backend); ortwgpu.connect_browser().close()").startswith("Browser")
 
     size = lab.page.viewport_size
@@ -138,10 +139,12 @@ def test_a_reopened_notebook_shows_a_picture_of_the_last_settings(lab):
     still = lab.page.locator("[class^=ortwgpu-still]")
     expect(still).to_contain_text("WebGPU is not in use")
     lab.stop_and_save()
-    lab.open("explore.ipynb")
+    lab.open("explore.ipynb", with_kernel=True)
+    error = lab.page.get_by_text("model not found")
+    expect(error).to_be_attached()
+    expect(error).to_be_hidden()
     assert is_drawn(still.locator("img"))
     expect(still).to_contain_text("WebGPU is not in use")
-    expect(lab.page.get_by_text("model not found")).to_be_hidden()
 
 
 def test_a_saved_explorer_works_offline_and_by_keyboard_and_keeps_names_as_text(lab):
@@ -156,6 +159,11 @@ def test_a_saved_explorer_works_offline_and_by_keyboard_and_keeps_names_as_text(
         expect(explorer.graph.locator("svg")).to_have_count(0)
         explorer.graph.locator(".heading").first.click()
         expect(explorer.graph.locator("svg")).to_have_count(1)
+        explorer.press("Open or fold all")
+        explorer.press("Open or fold all")
+        explorer.graph.evaluate("graph => graph.scrollTo(0, graph.scrollHeight)")
+        expect(explorer.graph.locator(".picture").last.locator("svg")).to_be_in_viewport()
+        expect(explorer.graph.locator(".picture").first).to_be_empty()
 
         page.keyboard.type("/onerror softmax\n")
         expect(explorer.details).to_contain_text(node.name)

@@ -150,8 +150,9 @@ def _timing(profile: Profile, before: Profile | None) -> Data:
     blocks: list[Block] = [Paragraph([*_run_time(profile), Muted(f" Kernels are timed by: {profile.clock}.")])]
     if before is not None:
         both = functools.partial(before.plot_beside, profile, labels=("before", "now"))
+        other = before.adapter if profile.adapter and before.adapter != profile.adapter else None
         blocks += [
-            Paragraph(["Before the last change: ", *_run_time(before)]),
+            Paragraph([f"Before the last change{f', on {other.name}' if other else ''}: ", *_run_time(before)]),
             plot_picture(both, "One run, before and after the last change", (6, 2.4)),
         ]
     return {

@@ -35,8 +35,8 @@ def sections_of(wiring: Wiring) -> list[Section]:
 
 def _layers(wiring: Wiring) -> list[Section]:
     """A copy, a node that names no layer, and a few strays from another, stay with the nodes before them."""
-    own = ("" if node.is_copy else _layer(node.name) for node in wiring.nodes)
-    names = itertools.accumulate(own, lambda last, name: name or last)
+    own = ["" if node.is_copy else _layer(node.name) for node in wiring.nodes]
+    names: Iterator[str] = itertools.accumulate(own, lambda last, name: name or last)
     layers: list[Section] = []
     for name, run in itertools.groupby(enumerate(names), lambda pair: pair[1]):
         positions = [position for position, _ in run]

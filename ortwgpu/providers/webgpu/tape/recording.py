@@ -34,6 +34,7 @@ MOST_FROZEN_BYTES = 64 * 2**20
 _REPLAYED = "replayed", "these shapes had come before"
 _PATCHED = "patched", "new sizes went into the same commands"
 
+Key = TypeVar("Key")
 Kept = TypeVar("Kept")
 
 
@@ -58,7 +59,7 @@ class Recording:
         ]
         self._forms: dict[Form, Form] = {}
         self._tapes: OrderedDict[Hashable, Filled] = OrderedDict()
-        self._joined: OrderedDict[Hashable, Joined] = OrderedDict()
+        self._joined: OrderedDict[tuple[int, ...], Joined] = OrderedDict()
         self._plan_count = self._frozen_bytes = 0
         self._generation = workspace.generation
         self._nodes = tuple(name_of(step.node) for step in stretch.steps)
@@ -142,7 +143,7 @@ class Recording:
         self._plan_count = self._frozen_bytes = 0
 
 
-def _remembered(kept: OrderedDict[Hashable, Kept], key: Hashable, most: int, make: Callable[[], Kept]) -> Kept:
+def _remembered(kept: OrderedDict[Key, Kept], key: Key, most: int, make: Callable[[], Kept]) -> Kept:
     """The least recently used goes first."""
     found = kept.get(key)
     if found is None:
