@@ -55,10 +55,11 @@ def branches() -> Example:
     return net.finish("prediction", [16, 8])
 
 
-def conv_net() -> Example:
-    """An image classifier with one residual block, for watching layout changes and fusion."""
+def conv_net(size: int = 32) -> Example:
+    """A classifier of `size` x `size` images with one residual block, for watching layout changes and fusion."""
+    require_positive(size=size)
     net = Network("conv_net", "A small image classifier with one residual block.")
-    image = net.input("image", net.normal(1, 3, 32, 32))
+    image = net.input("image", net.normal(1, 3, size, size))
     stem = net.node("stem/relu", "Relu", _normalized_conv(net, "stem", image, 3, 16))
     pooled = net.node("stem/pool", "MaxPool", stem, kernel_shape=[2, 2], strides=[2, 2])
     first = net.node("block/first/relu", "Relu", _normalized_conv(net, "block/first", pooled, 16, 16))

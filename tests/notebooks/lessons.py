@@ -1,4 +1,4 @@
-"""Finds, executes and checks the lessons.
+"""Finds the lessons, and reads their parts.
 
 A lesson's exercise is three tagged cells: "exercise" (code for the reader to change), "check" (code that prints a
 verdict) and "solution" (markdown that folds away a replacement for the exercise cell).
@@ -12,9 +12,6 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from nbclient import NotebookClient
-
-from tests.notebooks.desktop import desktop
 
 ROOT = Path(__file__).parents[2]
 LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -40,28 +37,11 @@ def printed(cell):
     return "".join(output.text for output in cell.outputs if output.output_type == "stream")
 
 
-def execute(notebook):
-    client = NotebookClient(
-        notebook,
-        timeout=600,
-        record_timing=False,
-        store_widget_state=False,
-        coalesce_streams=True,
-        resources={"metadata": {"path": ROOT / "notebooks"}},
-    )
-    with desktop() as environment:
-        # Lesson 7 plants a shader key conflict, which must stay out of a dump of the whole test run.
-        environment.pop("ORT_WEBGPU_EP_SHADER_DUMP_FILE", None)
-        client.execute(env=environment)
-    # Widgets and progress bars die with their kernel. Our widgets leave a still picture, which stays.
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]
-
-
 def blemishes(notebook):
     """What a reader of the saved outputs should not meet."""
     local_paths = [f"{folder}{os.sep}" for folder in (ROOT, Path.home(), sys.prefix, tempfile.gettempdir())]
+    if "widgets" in notebook.metadata:
+        yield "the notebook holds the state of its widgets"
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
             where, saved = f"cell {cell.execution_count}", json.dumps(output, ensure_ascii=False)
@@ -71,6 +51,8 @@ def blemishes(notebook):
                 yield f"{where} has an output of {len(saved.encode()):,} bytes"
             if WIDGET in output.get("data", {}):
                 yield f"{where} has a widget, which shows nothing without its kernel"
+            if "127.0.0.1" in saved:
+                yield f"{where} shows a link's address, which holds its secret"
             yield from (f"{where} shows the path {path}" for path in local_paths if re.search(_whole(path), saved))
 
 

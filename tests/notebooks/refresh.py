@@ -4,7 +4,8 @@ import sys
 
 import nbformat
 
-from tests.notebooks.lessons import LESSONS, blemishes, execute, read
+from tests.notebooks.lessons import LESSONS, blemishes, read
+from tests.notebooks.student import studying
 
 
 def main(prefixes):
@@ -13,7 +14,8 @@ def main(prefixes):
         sys.exit(f"No lesson's name starts with {' or '.join(prefixes)}.")
     for path in chosen:
         notebook = read(path)
-        execute(notebook)
+        with studying(notebook) as student:
+            student.run_all()
         if problems := list(blemishes(notebook)):
             sys.exit("\n".join([f"{path.name} is not saved:", *problems]))
         nbformat.write(notebook, path)

@@ -1,23 +1,45 @@
+import contextlib
 import re
 
 import nbformat
 import pytest
 
-from tests.notebooks.lessons import LESSONS, blemishes, execute, printed, read, solution_code, tagged
+from tests.notebooks.lessons import LESSONS, ROOT, blemishes, printed, read, solution_code, tagged
+from tests.notebooks.mistakes import MISTAKES
+from tests.notebooks.student import studying
+
+BINDER_BYTES = 2 * 10**9
+NOTE_CONNECTIONS = """
+import sys
+_connections = []
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and _connections.append(event))
+"""
 
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
+@pytest.mark.parametrize("device", ["native", "browser"])
 @each_lesson
-def test_a_lesson_runs_and_its_check_accepts_only_the_solution(path):
-    notebook = read(path)
-    check = tagged(notebook, "check")
-    check_again = nbformat.v4.new_code_cell(check.source)
-    notebook.cells += [nbformat.v4.new_code_cell(solution_code(notebook)), check_again]
-    execute(notebook)
-    assert printed(check).startswith("Not yet")
-    assert printed(check_again).startswith("Correct")
-    assert list(blemishes(notebook)) == []
+def test_a_lesson_runs_twice_over_and_its_check_accepts_only_the_solution(path, device, record_property):
+    notebook, number = read(path), path.name[:2]
+    solution = solution_code(notebook)
+    with studying(notebook) as student, student.with_a_browser() if device == "browser" else contextlib.nullcontext():
+        student.run(NOTE_CONNECTIONS)
+        for _ in range(2):
+            student.run_all()
+            assert list(blemishes(notebook)) == []
+            assert printed(tagged(notebook, "check")).startswith("Not yet")
+            assert student.answer(solution).startswith("Correct")
+
+        for right, wrong, hint in MISTAKES[number]:
+            assert right in solution
+            verdict = student.answer(solution.replace(right, wrong))
+            assert verdict.startswith("Not yet") and hint in verdict
+
+        assert student.evaluate("link.adapter is not None") == (device == "browser")
+        assert number == "09" or student.evaluate("_connections") == []
+    record_property("peak_bytes", student.peak_bytes)
+    assert 0 < student.peak_bytes < BINDER_BYTES
 
 
 @each_lesson
@@ -31,7 +53,7 @@ def test_a_lesson_is_saved_with_the_clean_outputs_of_one_whole_run(path):
 
 
 def test_each_lesson_links_to_the_next_and_only_to_files_that_exist():
-    assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(1, 10)]
+    assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(1, 13)]
     for path, following in zip(LESSONS, [*LESSONS[1:], None]):
         prose = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "markdown")
         links = re.findall(r"\]\((?!https:)([^)]+)\)", prose)
@@ -39,8 +61,14 @@ def test_each_lesson_links_to_the_next_and_only_to_files_that_exist():
         assert following is None or following.name in links
 
 
-def test_noise_large_outputs_and_local_paths_count_as_blemishes():
-    texts = [("stderr", "driver noise"), ("stdout", "x" * 200_000), ("stdout", str(LESSONS[0])), ("stdout", "fine")]
+def test_the_first_lesson_and_the_teachers_page_list_every_lesson():
+    for page in LESSONS[0], ROOT / "docs/teaching.md":
+        assert [path.name for path in LESSONS[1:] if path.name not in page.read_text(encoding="utf-8")] == []
+
+
+def test_noise_large_outputs_local_paths_and_secrets_count_as_blemishes():
+    shown = ["x" * 200_000, str(LESSONS[0]), "http://127.0.0.1:4000/#secret", "fine"]
+    texts = [("stderr", "driver noise"), *(("stdout", text) for text in shown)]
     outputs = [nbformat.v4.new_output("stream", name=name, text=text) for name, text in texts]
     notebooks = [nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=[each])]) for each in outputs]
-    assert [any(blemishes(notebook)) for notebook in notebooks] == [True, True, True, False]
+    assert [any(blemishes(notebook)) for notebook in notebooks] == [True, True, True, True, False]
