@@ -38,7 +38,6 @@ _WITHOUT_EFFECT = (
     "enableUMAWeightLoading",
     "kvCacheQuantizationBits",
     "maxNumPendingDispatches",
-    "multiRotaryCacheConcatOffset",
     "preserveDevice",
     "queryResolveBufferCacheMode",
     "sessionBufferPoolGenerations",
@@ -108,6 +107,7 @@ class WebGpuOptions:
     split_k_slices: int = _option("splitKSlices", _count(2), 0)
     enable_tuning: bool = _option("enableTuning", parse_flag, False)
     sums_in_float32: bool = _option("enableMatmulFp32Accumulation", parse_flag, False)
+    long_rotary_offset: int = _option("multiRotaryCacheConcatOffset", _count(1), 0)
     kernels: str = _option("kernels", _one_of("tuned", "plain"), "tuned")
     limits: str = _option("limits", _one_of("adapter", "browser"), "adapter")
     shader_dump_file: str = _option("shaderDumpFile", _path, "")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import ortwgpu
 from ortwgpu import OrtError
@@ -110,6 +111,16 @@ def test_a_layer_may_share_the_cache_of_another(tokens):
         agrees(session, feeds, ort_results(model, feeds))
 
 
+@pytest.mark.parametrize(("tokens", "past"), [(1, 5), (1, 6), (3, 3), (3, 4)])
+def test_a_long_sequence_takes_the_second_of_two_rotary_tables(tokens, past):
+    model, feeds = attention(tokens, past, [past + tokens])
+    session = webgpu_session(model, multiRotaryCacheConcatOffset=6)
+    for table in model.graph.initializer:
+        if table.name in ANGLES and past + tokens > 6:
+            table.CopyFrom(numpy_helper.from_array(ANGLES[table.name][6:], table.name))
+    agrees(session, feeds, ort_results(model, feeds))
+
+
 def test_a_new_token_past_the_rotary_cache_is_an_error():
     model, feeds = attention(1, 1200, [1201])
     with pytest.raises(OrtError, match="out of range for the rotary cache"):
@@ -208,6 +219,16 @@ def test_float16_products_with_packed_weights_are_accurate_and_do_not_overflow(
     (got,) = session.run(None, {"x": x})
     assert (np.linalg.norm(got - want, axis=1) < 2e-3 * np.linalg.norm(want, axis=1)).all()
     assert programs(session) == {program}
+
+
+@pytest.mark.usefixtures("gpu_layout")
+@pytest.mark.parametrize(("accuracy_level", "option"), [(1, 0), (0, 1)])
+def test_the_model_or_an_option_keeps_every_sum_in_float32(accuracy_level, option):
+    layer, feeds = Layer(4, np.float16, accuracy_level=accuracy_level), {"x": normal(9, 32, dtype=np.float16)}
+    model = model_from_text(f"y = {layer.product('x', 32, 8)}", feeds, layer.constants)
+    session = webgpu_session(model, enableMatmulFp32Accumulation=option)
+    agrees(session, feeds, ort_results(model, feeds))
+    assert "nbits_tiles" not in programs(session)
 
 
 @pytest.mark.usefixtures("gpu_layout")

@@ -100,6 +100,7 @@ def attend_cache(
             if not is_packed:
                 reads[name] = Bind(each, raw=True)
         reads |= new.tables
+        uniforms["long_from"] = k.target.options.long_rotary_offset
         uniforms["q_norm_epsilon"], uniforms["k_norm_epsilon"] = new.epsilons
     k.dispatch(
         "attend_cache.wgsl",

@@ -37,18 +37,19 @@ fn run(group: u32, thread: u32) {
         return;
     }
     let position = max(length, u.tokens) - u.tokens + token;
+    let angles = position{{ " + select(0u, u.long_from, length > u.long_from)" if pairs }};
 
     if thread == 0u { atomicStore(&highest, 0u); }  // wgpu's C layer does not clear a workgroup's memory
     let q_at = batch * u.q_stride0 + head * u.q_stride1 + token * u.q_stride2;
     for (var feature = thread; feature < {{ size }}u; feature += {{ workgroup_size }}u) {
-        query[feature] = query_feature(q_at, feature, position) * u.scale;
+        query[feature] = query_feature(q_at, feature, angles) * u.scale;
     }
 $$ if sources
     // Workgroups cannot wait for each other, so all that share this key head write the same new key and value.
     let k_at = u.k_start + batch * u.k_stride0 + key_head * u.k_stride1;
     let v_at = u.v_start + batch * u.v_stride0 + key_head * u.v_stride1;
     for (var i = {{ workgroup_size - 1 }}u - thread; i < {{ vectors }}u; i += {{ workgroup_size }}u) {
-        let key = vec4({% for lane in range(4) %}key_feature(k_at, 4u * i + {{ lane }}u, position), {% endfor %});
+        let key = vec4({% for lane in range(4) %}key_feature(k_at, 4u * i + {{ lane }}u, angles), {% endfor %});
         let value = vec4({% for lane in range(4) %}get_{{ sources[1] }}(v_at + 4u * i + {{ lane }}u), {% endfor %});
         set_keys(keys_at + position * u.keys_stride2 + i, key);
         set_values(values_at + position * u.values_stride2 + i, value);

@@ -90,6 +90,8 @@ def group_query_attention(
     )
     tables = _tables(size, do_rotary, cos, sin, q_norm_weight, k_norm_weight)
     epsilons = q_norm_epsilon or qk_norm_epsilon, k_norm_epsilon or qk_norm_epsilon
+    # A sequence longer than this takes its angles from a second table, which starts at this row (LongRoPE).
+    long_from = k.target.options.long_rotary_offset
     presents = keys.present, values.present
     has_vectors = 0 < size <= LARGEST_HEAD and presents[0].has_vectors() and presents[1].has_vectors()
 
@@ -99,7 +101,9 @@ def group_query_attention(
     if tokens == fresh == 1 and has_vectors and not position_ids and bound <= k.target.binding_slots:
         fault = _WRONG_LENGTH
         if do_rotary:
-            sight, fault = sight._replace(longest=min(sight.longest, tables["cos"].shape[0])), _WRONG_LENGTH_OR_POSITION
+            rows = tables["cos"].shape[0]
+            places = max(rows - long_from, min(long_from, rows))
+            sight, fault = sight._replace(longest=min(sight.longest, places)), _WRONG_LENGTH_OR_POSITION
         if keys.keeps_past or values.keeps_past:
             sight, fault = sight._replace(shortest=held + 1), CANNOT_APPEND
         keys.extend(k, key, sight.last, leaves_gap=True)
@@ -115,6 +119,10 @@ def group_query_attention(
     if do_rotary:
         if position_ids and is_first_prompt:
             position_ids = positions_from(k, position_ids.view((1,)), tokens)
+        elif long_from and not position_ids:
+            position_ids = calculate(
+                k, "a0 + select(0, a2, a1 >= a2)", positions, sight.last, k.scalar(long_from, INT32)
+            )
         turn = tables["cos"], tables["sin"], position_ids or positions, rotary_interleaved, tables["cos"].shape[1]
         query, key = rotate(k, query, *turn), rotate(k, key, *turn) if fresh else key
     keys.extend(k, key, sight.last)

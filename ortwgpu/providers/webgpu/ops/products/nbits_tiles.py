@@ -50,7 +50,7 @@ def multiply_tiles(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Te
         return None
     is_large = rows > 32 and _MEDIUM.count(rows, columns) >= _ENOUGH_TILES
     tile = _MEDIUM if is_large else _SMALL
-    takes_halves = a.dtype == np.float16 and "shader-f16" in k.target.adapter.features
+    takes_halves = a.dtype == np.float16 and "shader-f16" not in k.target.lacks and not k.target.options.sums_in_float32
     weights_fit_bytes = depth == 32 and (packing.bits == 4 or (packing.bits == 8 and not zero_points))
     if is_large and packing.accuracy_level == _ALLOWS_BYTES and weights_fit_bytes:
         reads, how = _rounded(k, a, packing.bits), "accuracy_level 4 lets it multiply 8-bit activations"
