@@ -13,6 +13,9 @@ TWO_SLOPES = model_of(
     outputs=("a", "y"),
 )
 LEAKY = "fn run(i: u32) { let x = get_x(i); set_y(i, select(x, x * {{ alpha }}, x < 0.0)); }"
+POINTERS = """struct Pair { x: f32, y: f32 }
+fn fill(i: u32, into: ptr<function, f32>) { *into = get_x(i); }
+fn run(i: u32) { var pair: Pair; var list: array<f32, 2>; var whole: f32; CALL; set_y(i, whole + pair.x + list[1]); }"""
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +63,13 @@ def test_full_validation_catches_it_with_the_key_and_a_diff(tmp_path):
 
 @pytest.mark.parametrize(
     ("template", "message"),
-    [("fn run(i: u32) { set_y(i, nonsense); }", "(?s)does not compile.*nonsense"), ("{{ missing }}", "missing")],
+    [
+        ("fn run(i: u32) { set_y(i, nonsense); }", "(?s)does not compile.*nonsense"),
+        ("{{ missing }}", "missing"),
+        (POINTERS.replace("CALL", "fill(i, &pair.x)"), "pointer to a part"),
+        (POINTERS.replace("CALL", "fill(i, &(list[1]))"), "pointer to a part"),
+        (POINTERS.replace("CALL", "let part = &list[i % 2]; fill(i, part)"), "pointer to a part"),
+    ],
 )
 def test_a_mistake_in_a_users_shader_names_the_node(template, message):
     session = own_kernel(template)
@@ -69,6 +78,10 @@ def test_a_mistake_in_a_users_shader_names_the_node(template, message):
             session.run(None, X)
         assert caught.value.node == "first"
     check(TWO_SLOPES, X)
+
+
+def test_a_pointer_to_a_whole_variable_is_fine():
+    assert_close(own_kernel(POINTERS.replace("CALL", "fill(i, &whole)")).run(None, X)[0], X["x"])
 
 
 def test_the_dump_file_and_the_log_are_in_orts_format(tmp_path, caplog):

@@ -64,6 +64,23 @@ def check_program(dispatch: Dispatch, source: str, slots: int, target: Target) -
             "which use_deterministic_compute bars.",
             rule="limits",
         )
+    if "ptr" in source and (call := call_with_inner_pointer(source)):
+        raise BrokenRule(
+            f"The program {dispatch.name!r} passes a pointer to a part of a variable in `{call}`, on which wgpu's "
+            "compiler would end the process. Pass a pointer to the whole variable, or return the value.",
+            rule="compiles",
+        )
+
+
+def call_with_inner_pointer(source: str) -> str | None:
+    """Built-in functions, such as atomicAdd, may take one. The shader's own may not."""
+    inner = r"&[\s(*]*\w+[\s)]*[.[]"
+    code = re.sub(r"//.*", "", source)
+    arguments = [inner, *(rf"{name}\s*[,)]" for name in re.findall(rf"\blet\s+(\w+)[^=;]*=\s*{inner}", code))]
+    for function in re.findall(r"\bfn\s+(\w+)\s*\([^{]*\bptr\s*<", code):
+        if call := re.search(rf"\b{function}\s*\(([^;{{]*,)?\s*({'|'.join(arguments)})[^;{{]*", code):
+            return call[0]
+    return None
 
 
 def workgroup_bytes(source: str) -> int:
