@@ -45,12 +45,21 @@ def heavy_layer(seed):
     return model_from_text("y = MatMul(x, w)", X, {"w": normal(64, 16384, seed=seed)})
 
 
-@pytest.mark.parametrize("example", ["conv_net"])
+@pytest.mark.parametrize("example", ["conv_net", "transformer"])
 def test_a_model_runs_in_the_page_and_a_warm_run_is_one_round_trip(link, example):
     model, feeds = getattr(ortwgpu.examples, example)()
-    session = check(model, feeds, tolerance=1e-4)
+    session = ortwgpu.InferenceSession(model)  # with the CPU for shapes, which would otherwise be read back
+    for _ in range(2):
+        assert_close(session.run(None, feeds)[0], ort_results(model, feeds)[0], 1e-4)
+    assert {row.op_type for row in session.assignments if row.provider == CPU} <= {"Shape", "Gather", "Concat"}
     assert session.adapter.backend == "Browser" and link.adapter.name in repr(session)
     assert trips(link, session.run, None, feeds) == 1
+
+
+def test_int64_is_exact_and_float16_runs_without_their_features(link):
+    assert not {"shader-int64", "shader-f16"} & link.adapter.features
+    feeds = {"i": np.int64([3_000_000_001, -7, 2**31]), "h": normal(7, dtype=np.float16)}
+    check(model_from_text("y = Mul(i, i) z = Add(h, h)", feeds, outputs=("y", "z")), feeds)
 
 
 def test_a_session_may_keep_to_the_native_adapter(link):

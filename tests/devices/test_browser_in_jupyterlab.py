@@ -1,11 +1,11 @@
 """A student's day: a real JupyterLab under a URL prefix, whose kernel has no adapter but the one in the browser."""
 
 import dataclasses
+import re
 import urllib.error
 import urllib.request
 
-import nbclient
-import nbformat
+import jupyter_client
 import pytest
 from nbformat.v4 import new_code_cell
 from playwright.sync_api import expect
@@ -30,6 +30,11 @@ def is_right():
     return np.allclose(session.run(None, fresh)[0], on_cpu.run(None, fresh)[0], atol=1e-5)
 
 is_right(), [adapter.backend for adapter in ortwgpu.providers.webgpu.list_adapters()]
+"""
+WITHOUT_THE_PROXY = """
+window.WebSocket = class extends WebSocket {
+    constructor(url, ...rest) { super(String(url).replace("/proxy/", "/nothing/"), ...rest) }
+};
 """
 
 
@@ -124,18 +129,31 @@ def a_busy_kernel_finds_the_reloaded_page(lab):
 
 
 def a_second_notebook_has_its_own_link(lab, port):
+    """This one's page finds no proxy, and so connects directly."""
     trips = lab.run("link.round_trips")
     other = dataclasses.replace(lab, page=lab.page.context.new_page())
+    other.page.add_init_script(WITHOUT_THE_PROXY)
     other.visit(f"{lab.url}lab/workspaces/other")
     *_, ran, other_port = run_all(other, "second.ipynb", CONNECT, RUN, "link._server.port")
     assert ran == "(True, ['Browser'])" and other_port != port
     assert lab.run("link.round_trips, is_right()") == f"({trips}, True)"
 
 
-def test_without_a_page_it_says_so_at_once_and_sessions_use_the_native_adapter():
-    source = "import ortwgpu\nlink = ortwgpu.connect_browser()\nprint(link.adapter, link._couriers)"
-    notebook = nbformat.v4.new_notebook(cells=[new_code_cell(source)])
-    nbclient.execute(notebook, timeout=PATIENCE_S)
-    said = "".join(output.text for output in notebook.cells[0].outputs if output.name == "stdout")
-    assert said.startswith("No browser shows this notebook, so sessions use the native adapter")
-    assert said.endswith("None []\n")
+def test_a_front_end_that_is_no_page_or_cannot_carry_the_link_is_told_so():
+    """nbclient allows no input, so nobody is there. A console allows it, and shows no widgets."""
+
+    def connect(arrival_seconds, allow_stdin):
+        code = f"""if True:
+            import ortwgpu.devices.browser.link
+            ortwgpu.devices.browser.link.ARRIVAL_SECONDS = {arrival_seconds}
+            link = ortwgpu.connect_browser()
+            print(ortwgpu.InferenceSession(ortwgpu.examples.mlp()).adapter.backend == "Browser")
+        """
+        messages = []
+        client.execute_interactive(code, allow_stdin=allow_stdin, timeout=PATIENCE_S, output_hook=messages.append)
+        return "".join(each["content"]["text"] for each in messages if each["content"].get("name") == "stdout")
+
+    with jupyter_client.run_kernel(startup_timeout=PATIENCE_S) as client:
+        nobody, console = connect(2 * PATIENCE_S, allow_stdin=False), connect(0.3, allow_stdin=True)
+    assert re.fullmatch(r"No browser shows this notebook, so sessions use the native adapter.*\nFalse\n", nobody)
+    assert re.fullmatch(r"No page answered.*JupyterLab.*, so sessions use the native adapter.*\nFalse\n", console)
