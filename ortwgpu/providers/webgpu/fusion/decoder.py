@@ -114,7 +114,7 @@ def _product(matcher: Matcher, node: ir.Node) -> _Product | None:
             return None
         product = _Product([node], dims[1], None, [node.inputs[1]], None)
     add = matcher.only_reader(product.result, "Add") if product.bias is None else None
-    bias = add and other_input(add, product.result)
+    bias = other_input(add, product.result) if add else None
     if add and is_constant(bias) and dims_of(bias) == (product.width,):
         return dataclasses.replace(product, nodes=[node, add], bias=bias)
     return product
@@ -147,8 +147,8 @@ def _fusion(matcher: Matcher, before: list[ir.Node], products: list[_Product]) -
         has_total=has_total,
         packing=products[0].packing,
         widths=tuple(each.width for each in products),
-        weights=tuple(tuple(value and slot[value] for value in each.weights) for each in products),
-        biases=tuple(each.bias and slot[each.bias] for each in products),
+        weights=tuple(tuple(slot[value] if value else None for value in each.weights) for each in products),
+        biases=tuple(slot[each.bias] if each.bias else None for each in products),
         formula=formula,
         operands=tuple(slot[value] for value in operands),
     )

@@ -48,7 +48,7 @@ def _counted_mask(matcher: Matcher, total: ir.Value | None) -> ir.Value | None:
 
 def _producer(matcher: Matcher, value: ir.Value | None, op_type: str) -> ir.Node | None:
     """Looks through casts."""
-    node = value and value.producer()
+    node = value.producer() if value else None
     if node is not None and matcher.is_free(node, "Cast"):
         return _producer(matcher, node.inputs[0], op_type)
     return node if matcher.is_free(node, op_type) else None

@@ -132,7 +132,8 @@ def group_query_attention(
     if has_vectors and (tokens <= _FEW_TOKENS or not is_all_written):
         result = attend_cache(k, query, *presents, sight)
     else:
-        result = _attend_masked(k, query, *(each.slice(2, 0, total) for each in presents), sight, positions)
+        used_keys, used_values = (each.slice(2, 0, total) for each in presents)
+        result = _attend_masked(k, query, used_keys, used_values, sight, positions)
     return (result, *presents, None)[:output_count]
 
 
@@ -142,15 +143,18 @@ def _as_heads(
     """Each as [batch, heads, tokens, size]. A layer that shares another's cache has empty keys and values."""
     if key_heads < 1 or heads % key_heads:
         raise ValueError(f"{heads} query heads cannot share {key_heads} key heads")
-    query, key, value = (x and (x if x.strides[-1:] == (1,) else k.contiguous(x)) for x in (query, key, value))
+
+    def split(x: Tensor, count: int) -> Tensor:
+        return split_heads(k, x if x.strides[-1:] == (1,) else k.contiguous(x), count)
+
     if not (key and value):
-        packed = split_heads(k, query, heads + 2 * key_heads)
+        packed = split(query, heads + 2 * key_heads)
         return (
             packed.slice(1, 0, heads),
             packed.slice(1, heads, key_heads),
             packed.slice(1, heads + key_heads, key_heads),
         )
-    query, key, value = split_heads(k, query, heads), split_heads(k, key, key_heads), split_heads(k, value, key_heads)
+    query, key, value = split(query, heads), split(key, key_heads), split(value, key_heads)
     if key.shape != value.shape or key.shape[::3] != query.shape[::3] or key.shape[2] not in (0, query.shape[2]):
         shapes = [list(each.shape) for each in (query, key, value)]
         raise ValueError(f"queries, keys and values of shapes {shapes} do not fit")
@@ -164,7 +168,7 @@ def _zero_sink(k: KernelContext, heads: int, smooth_softmax: int) -> Tensor | No
 def _tables(
     size: int, do_rotary: int, cos: Tensor | None, sin: Tensor | None, q_norm: Tensor | None, k_norm: Tensor | None
 ) -> dict[str, Tensor]:
-    tables = {}
+    tables: dict[str, Tensor] = {}
     if do_rotary:
         if not (cos and sin):
             raise ValueError("`do_rotary` needs the inputs `cos_cache` and `sin_cache`")

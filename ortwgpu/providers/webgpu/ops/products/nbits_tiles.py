@@ -30,7 +30,7 @@ class _Tile(NamedTuple):
     def width(self) -> int:
         return self.lanes_n * self.columns
 
-    def count(self, rows: int, columns: int) -> int:
+    def groups(self, rows: int, columns: int) -> int:
         return math.ceil(rows / self.height) * math.ceil(columns / self.width)
 
 
@@ -48,13 +48,13 @@ def multiply_tiles(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Te
         return None
     if zero_points and zero_points.dtype != np.uint8:
         return None
-    is_large = rows > 32 and _MEDIUM.count(rows, columns) >= _ENOUGH_TILES
+    is_large = rows > 32 and _MEDIUM.groups(rows, columns) >= _ENOUGH_TILES
     tile = _MEDIUM if is_large else _SMALL
     takes_halves = a.dtype == np.float16 and "shader-f16" not in k.target.lacks and not k.target.options.sums_in_float32
     weights_fit_bytes = depth == 32 and (packing.bits == 4 or (packing.bits == 8 and not zero_points))
     if is_large and packing.accuracy_level == _ALLOWS_BYTES and weights_fit_bytes:
         reads, how = _rounded(k, a, packing.bits), "accuracy_level 4 lets it multiply 8-bit activations"
-        tile = _LARGE if _LARGE.count(rows, columns) >= _ENOUGH_TILES else tile
+        tile = _LARGE if _LARGE.groups(rows, columns) >= _ENOUGH_TILES else tile
     elif takes_halves and packing.accuracy_level != _NEEDS_FLOAT32 and (a := k.contiguous(a)).has_vectors():
         reads, how = {"a": Bind(a, 4)}, f"it sums {depth} products in float16, and those sums in float32"
     else:
@@ -69,7 +69,7 @@ def multiply_tiles(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Te
         "nbits_tiles.wgsl",
         reads=reads,
         writes={"y": result},
-        groups=tile.count(rows, columns),
+        groups=tile.groups(rows, columns),
         workgroup_size=tile.lanes_m * tile.lanes_n,
         uniforms={"rows": rows, "columns": columns, "strips": length // depth, "blocks": packing.blocks},
         constants={**weights.constants, "tile": tile, "depth": depth, "sides": sides},
