@@ -75,12 +75,20 @@ def intercept(providers: Sequence[Any] | None = None) -> Iterator[Interception]:
                 found.refused.append(error.message)
                 warn(f"ortwgpu cannot load this model, so ONNX Runtime runs it. {error.message}")
                 return
-            self.__class__ = _session_class(type(self), their_class)
+            self.__class__ = _mixed(type(self), _Intercepted, their_class)
             vars(self).update(vars(ours), _found=found, _position=len(found.sessions))
             found.sessions.append(self)
             found.feeds.append(None)
 
+        def bind_ours(self: Any, session: Any, their_init: Any = onnxruntime.IOBinding.__init__) -> None:
+            if isinstance(session, InferenceSession):
+                self.__class__ = _mixed(type(self), _Binding, onnxruntime.IOBinding)
+                _Binding.__init__(self, session)
+            else:
+                their_init(self, session)
+
         patches.enter_context(mock.patch.object(their_class, "__init__", make_ours))
+        patches.enter_context(mock.patch.object(onnxruntime.IOBinding, "__init__", bind_ours))
         for name in _WRITE_ONLY_OPTIONS:
             if method := getattr(onnxruntime.SessionOptions, name, None):
                 patches.enter_context(mock.patch.object(onnxruntime.SessionOptions, name, _noting(name, method, calls)))
@@ -121,11 +129,10 @@ def _webgpu_first(given: Mapping[str, Any]) -> list[Any] | None:
 
 
 @functools.cache
-def _session_class(made_as: type, their_class: type) -> type:
-    """It is also an instance of the class that it was made as, whose own methods come first."""
-    if made_as is their_class:
-        return type("InferenceSession", (_Intercepted, their_class), {})
-    return type(made_as.__name__, (made_as, _session_class(their_class, their_class)), {})
+def _mixed(made_as: type, ours: type, theirs: type) -> type:
+    """A class of ours that is also theirs. If the library made a subclass of theirs, its methods come first."""
+    bases = (ours, theirs) if made_as is theirs else (made_as, _mixed(theirs, ours, theirs))
+    return type(made_as.__name__, bases, {})
 
 
 class _Intercepted(InferenceSession):

@@ -72,11 +72,12 @@ def test_onnx_runtimes_own_options_and_values_take_effect():
         options.add_initializer("gain", kept := value(gain))
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         session = onnxruntime.InferenceSession(MODEL, options)
+        binding = onnxruntime.IOBinding(session)
     assert session.get_inputs()[0].shape == [3, 2]
     assert session.get_session_options().graph_optimization_level == 1
     np.testing.assert_array_equal(session.run(None, {"x": value(X)}, onnxruntime.RunOptions())[0], X * kept.numpy())
 
-    binding, target = session.io_binding(), value(np.zeros_like(X))
+    target = value(np.zeros_like(X))
     binding.bind_ortvalue_input("x", value(2 * X))
     binding.bind_ortvalue_output("y", target)
     session.run_with_iobinding(binding)
