@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortwgpu.analysis.arguments import check_session
+from ortwgpu.analysis.ort_log.shape_nodes import shape_nodes
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.errors import InvalidArgument, listing
 from ortwgpu.graph.passes.partition import short_name
@@ -43,10 +44,10 @@ class PlacementComparison(Displayable):
     @property
     def stage(self) -> Stage:
         """The model's own graph. A node that the sessions place differently has both providers, a's first."""
-        loaded, rows = self.summaries[0].stages["loaded"], {row.node: row for row in self.rows}
-        nodes = (
-            dataclasses.replace(node, provider=_label(rows[node.name])) for node in loaded.nodes if node.name in rows
-        )
+        loaded = self.summaries[0].stages["loaded"]
+        left_out = shape_nodes(loaded).keys() & {row.node for row in self.in_one_only}
+        labels = {row.node: _label(row) for row in self.rows if row.node not in left_out}
+        nodes = (dataclasses.replace(node, provider=labels[node.name]) for node in loaded.nodes if node.name in labels)
         return dataclasses.replace(loaded, name="a | b", nodes=tuple(nodes))
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:

@@ -11,6 +11,7 @@ from ortwgpu.display.blocks import (
     Badge,
     Block,
     Columns,
+    Facts,
     Grid,
     Inline,
     LineBreak,
@@ -73,12 +74,12 @@ def _costs(costs: Sequence[FallbackCost]) -> list[Block]:
 @view.register
 def _placements(comparison: PlacementComparison) -> list[Block]:
     (a, b), differences, in_one = comparison.summaries, comparison.differences, comparison.in_one_only
-    facts: list[list[Inline]] = [
-        [label, summary.runtime, _placed(summary), copy_summary(summary.copies)] for label, summary in zip("ab", (a, b))
-    ]
     verdict = f"{counted(len(differences), 'node')} of the model on different providers"
     left: list[Block] = [
-        Grid(["", "Runtime", "Running nodes", "Copies"], facts),
+        *(
+            Facts({f"Session {label}": Strong(x.runtime), "Running": _placed(x), "Copies": copy_summary(x.copies)})
+            for label, x in (("a", a), ("b", b))
+        ),
         Note(Strong(verdict)) if differences else Note("Each node that runs in both has one provider.", palette.GOOD),
     ]
     return [

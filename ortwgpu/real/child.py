@@ -28,11 +28,12 @@ class Runtime:
         self.sessions: dict[str, Any] = {}
         self.quiet = onnxruntime.RunOptions()
         self.quiet.log_severity_level = ERRORS_ONLY
+        self.quiet.add_run_config_entry("gpu_graph_id", "-1")  # a captured graph refuses numpy inputs
 
-    def start(self) -> dict[str, Any]:
+    def start(self, wants_webgpu: bool) -> dict[str, Any]:
         """Register the WebGPU plugin, if it is installed, and say what there is."""
         found: dict[str, Any] = {"version": self.ort.__version__, "plugin": None, "device": None}
-        if WEBGPU not in self.ort.get_available_providers():
+        if wants_webgpu and WEBGPU not in self.ort.get_available_providers():
             with contextlib.suppress(ImportError):
                 import onnxruntime_ep_webgpu as plugin
 
@@ -66,6 +67,11 @@ class Runtime:
 
     def time(self, key: str, feeds: dict[str, Any]) -> float:
         return self.run(key, None, feeds)[1]
+
+    def claims(self, key: str) -> dict[str, str]:
+        """Each node's provider, from before any provider compiled its nodes into one."""
+        claims = self.sessions[key].get_provider_graph_assignment_info()
+        return {node.name: claim.ep_name for claim in claims for node in claim.get_nodes()}
 
     def close(self, key: str) -> str:
         """The name of its profile's file, if it kept one."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx_ir as ir
 
-from ortwgpu.analysis.ort_log.messages import LoggedSession
+from ortwgpu.analysis.ort_log.messages import LoggedSession, Placed
 from ortwgpu.analysis.ort_log.report import explain_graph
-from ortwgpu.analysis.ort_log.saved_graph import load_saved_model
+from ortwgpu.analysis.ort_log.saved_graph import UNKNOWN_PROVIDER, load_saved_model
 from ortwgpu.ep_devices import CPU
 from ortwgpu.graph import snapshot
 from ortwgpu.graph.fates import Fates
@@ -25,11 +25,25 @@ from ortwgpu.real.bodies import add_bodies, name_channels_last_values
 from ortwgpu.real.model_files import ModelFiles
 from ortwgpu.records import Stages, Transfer
 
+_COMPILED = (
+    "A provider compiled its nodes into larger ones, and ONNX Runtime cannot save such a graph. This is the graph as "
+    "it was partitioned: later fusions and copy nodes are not shown. The log has {copies} copy nodes."
+)
+
 
 class Decisions:
-    def __init__(self, files: ModelFiles, logged: LoggedSession, saved: Path) -> None:
+    def __init__(
+        self, files: ModelFiles, logged: LoggedSession, saved: Path, claims: Mapping[str, str] | None = None
+    ) -> None:
+        """With `claims`, which are providers by node, the saved graph is the one from before partitioning."""
         self.node_counts = logged.node_counts
         self.model = load_saved_model(saved)
+        self.notes = []
+        if claims is not None:
+            self.notes.append(_COMPILED.format(copies=len(logged.copies)))
+            nodes = self.model.graph.all_nodes()
+            placed = [Placed(name_of(n), n.op_type, claims.get(name_of(n), UNKNOWN_PROVIDER)) for n in nodes]
+            logged = dataclasses.replace(logged, placed=placed, only_provider=None)
         self._history = Ancestry(files.model.graph, self.model.graph).history
         self._history.calls = files.calls
         name_channels_last_values(files.model.graph, self.model.graph)

@@ -89,7 +89,7 @@ def _drivers() -> Iterator[Driver]:
 def _start_on(driver: Driver, providers: Sequence[str]) -> Started:
     process = OrtProcess(driver.environment)
     try:
-        found = process.ask("start")
+        found = process.ask("start", WEBGPU in providers)
         _check_providers(providers, found["providers"], found["plugin"])
         if WEBGPU in providers and driver not in _known_to_work:
             _try_webgpu(process)

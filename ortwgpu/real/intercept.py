@@ -75,14 +75,14 @@ def intercept(providers: Sequence[Any] | None = None) -> Iterator[Interception]:
                 found.refused.append(error.message)
                 warn(f"ortwgpu cannot load this model, so ONNX Runtime runs it. {error.message}")
                 return
-            self.__class__ = _mixed(type(self), _Intercepted, their_class)
+            self.__class__ = _mixed(self.__class__, _Intercepted, their_class)
             vars(self).update(vars(ours), _found=found, _position=len(found.sessions))
             found.sessions.append(self)
             found.feeds.append(None)
 
         def bind_ours(self: Any, session: Any, their_init: Any = onnxruntime.IOBinding.__init__) -> None:
             if isinstance(session, InferenceSession):
-                self.__class__ = _mixed(type(self), _Binding, onnxruntime.IOBinding)
+                self.__class__ = _mixed(self.__class__, _Binding, onnxruntime.IOBinding)
                 _Binding.__init__(self, session)
             else:
                 their_init(self, session)

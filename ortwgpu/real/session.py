@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -13,39 +12,31 @@ import onnx
 import onnx_ir as ir
 
 from ortwgpu.analysis.arguments import whole_number
-from ortwgpu.analysis.ort_log.messages import read_sessions
 from ortwgpu.analysis.profile import WARM_UP_RUNS, Profile
-from ortwgpu.analysis.progress import progress
 from ortwgpu.displayable import Displayable, Table, display
 from ortwgpu.ep_devices import CPU, WEBGPU
-from ortwgpu.errors import InvalidArgument, OrtError, Unimplemented, warn
+from ortwgpu.errors import InvalidArgument, Unimplemented, warn
 from ortwgpu.feeds import seeded_feeds
+from ortwgpu.files import user_path
 from ortwgpu.graph.fates import Fate
 from ortwgpu.graph.loading.signature import NodeArg, Signature
 from ortwgpu.graph.loading.source import ModelSource, read_model
 from ortwgpu.imports import import_whole
 from ortwgpu.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, SessionOptions
 from ortwgpu.providers.trace import Trace
-from ortwgpu.real import drivers
 from ortwgpu.real.costs import FallbackCost, fallback_costs
-from ortwgpu.real.decisions import Decisions
-from ortwgpu.real.model_files import ModelFiles, TemporaryFolder
-from ortwgpu.real.process import OrtProcess
-from ortwgpu.real.settings import Providers, is_onnx_runtimes, own_options, plain_providers, plain_settings
-from ortwgpu.real.timing import timed_runs
+from ortwgpu.real.model_files import ModelFiles
+from ortwgpu.real.remote import MAIN, RemoteSession
+from ortwgpu.real.settings import is_onnx_runtimes, own_options, plain_providers
 from ortwgpu.real.values import run_observed
 from ortwgpu.records import Adapter, Assignment, CaptureStatus, Copy, Stages, Summary, Transfer
 from ortwgpu.session import Feeds
 
-_VERBOSE, _ERRORS_ONLY = 0, 3
 _WRITE_ONLY = (
     "onnxruntime.SessionOptions does not give back its providers, config entries, fixed dimensions or initializers, so "
     "they do not reach this session. ortwgpu.SessionOptions has the same methods, and passes them on."
 )
-_SAVE_WEIGHTS_APART = {
-    "session.optimized_model_external_initializers_file_name": "optimized.weights",
-    "session.optimized_model_external_initializers_min_size_in_bytes": "4096",
-}
+_NOT_CAPTURED = "The nodes are placed as for graph capture. Runs from here bypass it, since it needs I/O binding."
 
 
 class OnnxRuntimeSession(Displayable):
@@ -61,51 +52,14 @@ class OnnxRuntimeSession(Displayable):
         self._providers = plain_providers(providers, self._options)
         self._files = model if isinstance(model, ModelFiles) else ModelFiles(model, self._options)
         self._signature = Signature.of(self._files.model.graph)
-        self._folder = TemporaryFolder()
-        self._lock = threading.RLock()
-        self._is_closed = False
-        self._started = drivers.start(self.get_providers())
-        try:
-            self._decisions = self._open_and_read_log()
-        except BaseException:
-            self.close()
-            raise
-
-    def _open_and_read_log(self) -> Decisions:
-        process, saved = self._started.process, self._folder.path / "optimized.onnx"
-        process.take_log()
-        entries = self._options.config_entries | _SAVE_WEIGHTS_APART
-        self._open(
-            process, "main", log_severity_level=_VERBOSE, optimized_model_filepath=str(saved), config_entries=entries
-        )
-        lines = process.take_log()
-        self.log = "".join(f"{line.text}\n" for line in lines)
-        """What ONNX Runtime logged, verbosely, while it made the session."""
-        return Decisions(self._files, read_sessions(lines)[-1], saved)
-
-    def _open(
-        self,
-        process: OrtProcess,
-        key: str,
-        model: Path | None = None,
-        providers: Providers | None = None,
-        **changes: Any,
-    ) -> None:
-        settings = plain_settings(self._options) | {"log_severity_level": _ERRORS_ONLY} | changes
-        process.ask("open", key, str(model or self._files.path), settings, providers or self._providers)
-
-    def _process(self) -> OrtProcess:
-        if self._is_closed:
-            raise InvalidArgument("This session is closed. Its views still work, but it cannot run.")
-        if not self._started.process.is_open:
-            self._started = drivers.start(self.get_providers())
-            self._open(self._started.process, "main")
-        return self._started.process
+        self._remote = RemoteSession(self._files, self._options, self._providers)
+        self._decisions = self._remote.decisions
+        if self._options.optimized_model_filepath:
+            self._remote.save_optimized(user_path(self._options.optimized_model_filepath).absolute())
 
     def close(self) -> None:
         """End ONNX Runtime's process, and free its memory. The views remain."""
-        self._is_closed = True
-        self._started.process.close()
+        self._remote.close()
 
     def __enter__(self) -> Self:
         return self
@@ -118,18 +72,19 @@ class OnnxRuntimeSession(Displayable):
         changed = copy.deepcopy(self._options)
         for name, value in options.items():
             setattr(changed, name, value)
-        return OnnxRuntimeSession(self._files, changed, providers or self._providers)
+        in_the_file = options.keys() & {"dimensions_by_name", "dimensions_by_denotation"}
+        return OnnxRuntimeSession(self.source if in_the_file else self._files, changed, providers or self._providers)
 
     # Running
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[Any]:
         """The named outputs as numpy arrays; all of them, in order, for None."""
         names = [name for _, name in self._signature.find_outputs(output_names)]
-        return self._ask("run", "main", names, self._checked(input_feed))[0]
+        return self._remote.ask("run", MAIN, names, self._checked(input_feed))[0]
 
     def wall_time_us(self, feeds: Feeds) -> float:
         """Of one run, without the way to the child process and back."""
-        return self._ask("time", "main", self._checked(feeds))
+        return self._remote.ask("time", MAIN, self._checked(feeds))
 
     def run_traced(self, feeds: Feeds, trace: Trace) -> list[Any]:
         """Run, and show the trace's observer each node of the main graph with its outputs."""
@@ -141,37 +96,16 @@ class OnnxRuntimeSession(Displayable):
     def run_alike(self, model: onnx.ModelProto, feeds: Feeds) -> list[Any]:
         """Run another model once, with this session's providers and settings."""
         entries = self._options.config_entries | {DISABLE_CPU_FALLBACK: "0"}
-        return self._run_once(model, dict(feeds), self._providers, config_entries=entries)
+        return self._remote.run_once(model, dict(feeds), self._providers, config_entries=entries)
 
     def _run_as_it_is(self, model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
         """A form of the optimized graph, with each node on the provider that it has in the session."""
         on_cpu = {"forceCpuNodeNames": "\n".join(row.node for row in self.assignments if row.provider == CPU)}
         changes = on_cpu | {"enableGraphCapture": "0"}
         providers = [(name, own | changes if name == WEBGPU else own) for name, own in self._providers]
-        return self._run_once(
+        return self._remote.run_once(
             model, feeds, providers, graph_optimization_level=int(GraphOptimizationLevel.ORT_DISABLE_ALL)
         )
-
-    def _run_once(
-        self, model: onnx.ModelProto, feeds: dict[str, Any], providers: Providers, **changes: Any
-    ) -> list[Any]:
-        with self._lock:
-            path = self._folder.path / "once.onnx"  # beside the optimized model's weights
-            path.write_bytes(model.SerializeToString())
-            self._open(self._process(), "once", path, providers, **changes)
-            outputs = self._ask("run", "once", None, feeds)[0]
-            self._ask("close", "once")
-        return outputs
-
-    def _ask(self, request: str, *arguments: Any) -> Any:
-        with self._lock:
-            try:
-                return self._process().ask(request, *arguments)
-            except OrtError as error:
-                if "requires f16" in error.message and self.adapter and self.adapter.is_software:
-                    help_ = f"{self.adapter.name} lacks float16. Mesa's lavapipe has it: {drivers.LAVAPIPE_HELP}"
-                    raise type(error)(f"{error.message.strip()} {help_}") from None
-                raise
 
     def _checked(self, feeds: Feeds) -> dict[str, Any]:
         if not isinstance(feeds, Mapping):
@@ -214,11 +148,16 @@ class OnnxRuntimeSession(Displayable):
     @property
     def version(self) -> str:
         """Of ONNX Runtime, and of its WebGPU plugin if that is in use."""
-        return self._started.version
+        return self._remote.started.version
+
+    @property
+    def log(self) -> str:
+        """What ONNX Runtime logged, verbosely, while it made the session."""
+        return self._remote.log
 
     @property
     def adapter(self) -> Adapter | None:
-        return self._started.adapter
+        return self._remote.started.adapter
 
     @property
     def node_counts(self) -> dict[str, int]:
@@ -276,6 +215,7 @@ class OnnxRuntimeSession(Displayable):
             stages=self.stages,
             deterministic=self._options.use_deterministic_compute,
             capture=CaptureStatus(WEBGPU if self.adapter else None, captures, 0, 0, Table()),
+            notes=(*self._decisions.notes, *([_NOT_CAPTURED] if captures else [])),
             runtime=self.version,
         )
 
@@ -286,16 +226,7 @@ class OnnxRuntimeSession(Displayable):
     def profile(self, feeds: Feeds | None = None, *, runs: int = 5, cold: bool = True) -> Profile:
         """Where the time goes, by ONNX Runtime's own profiler."""
         runs, feeds = whole_number("runs", runs), self._checked(self.example_feeds() if feeds is None else feeds)
-        untimed = []
-        with self._lock:
-            prefix = str(self._folder.path / "profile")
-            self._open(self._process(), "profiled", enable_profiling=True, profile_file_prefix=prefix)
-            for _ in progress(range(WARM_UP_RUNS + runs), "Profiling"):
-                self._ask("time", "profiled", feeds)
-                untimed.append(self._ask("time", "main", feeds))
-            path = Path(self._ask("close", "profiled"))
-        timed = timed_runs(path, self.get_providers()[0])
-        path.unlink()
+        timed, untimed = self._remote.time(feeds, WARM_UP_RUNS + runs)
         median = sorted(timed[WARM_UP_RUNS:], key=lambda run: run.wall_us)[(runs - 1) // 2]
         name, providers, first = f"{self._files.name} in ONNX Runtime", tuple(self.get_providers()), timed[0]
         return Profile(

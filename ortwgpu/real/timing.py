@@ -20,7 +20,8 @@ _AROUND_OTHER_NODES = ("If", "Loop", "Scan")
 
 def timed_runs(path: Path, device: str) -> list[TimedRun]:
     """Each run in the profile. `device` is the provider that is waited for at the end of one."""
-    runs, waiting = [], []
+    runs = []
+    waiting: list[dict[str, Any]] = []
     for entry in json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False):
         if entry["name"] == "model_run":  # it is written when the run ends, after its nodes
             runs.append(TimedRun(Table(_events(waiting, entry, device), Event), entry["dur"], False, CLOCK))

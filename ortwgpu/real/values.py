@@ -31,7 +31,7 @@ def run_observed(model: ir.Model, feeds: Mapping[str, Any], observer: Observer, 
     names = [name_of(value) for node in model.graph for value in present(node.outputs)]
     given: dict[str, Any] = {}
     for _ in range(_MOST_RUNS):
-        made = dict(zip(names, run(_opened(model, names, given), {**feeds, **given})))
+        made = dict(zip(names, run(_opened(model, names, given), {**feeds, **given}))) if names else {}
         wanted: dict[str, Any] = {}
         for node in model.graph:
             wanted |= observer(node, {name_of(value): made[name_of(value)] for value in present(node.outputs)}) or {}

@@ -18,7 +18,8 @@ import sys, onnxruntime as ort, onnxruntime_ep_webgpu as plugin
 ort.register_execution_provider_library("webgpu", plugin.get_library_path())
 options = ort.SessionOptions()
 options.log_severity_level = 0
-options.add_provider_for_devices([each for each in ort.get_ep_devices() if each.ep_name == plugin.get_ep_name()][:1], {})
+devices = [each for each in ort.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
+options.add_provider_for_devices(devices[:1], {})
 ort.InferenceSession(sys.argv[1], options, enable_fallback=False)
 """
 

@@ -106,12 +106,12 @@ def test_bad_feeds_are_errors_that_leave_it_running(real):
 
 def test_an_abort_is_an_error_and_the_next_run_starts_again():
     session = ortwgpu.OnnxRuntimeSession(MODEL, providers=[CPU])
-    os.kill(session._started.process.pid, signal.SIGABRT)
+    os.kill(session._remote.started.process.pid, signal.SIGABRT)
     with pytest.raises(EPFail, match=r"process ended \(Abort"):
         session.run(None, FEEDS)
     np.testing.assert_array_equal(session.run(None, FEEDS)[0], expected()[0])
 
-    pid = session._started.process.pid
+    pid = session._remote.started.process.pid
     session.close()
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
@@ -150,3 +150,28 @@ def test_without_a_driver_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("ORTWGPU_ORT_DRIVER", str(tmp_path / "none.json"))
     with pytest.raises(EPFail, match=r"does not start on none\.json.*mesa-lavapipe.*chromium"):
         ortwgpu.OnnxRuntimeSession(MODEL)
+
+
+def test_a_graph_that_is_folded_away_still_runs_and_can_be_saved(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 18]> g () => (float y) <float w = {2}> { [sum] y = Add(w, w) }'
+    options = ortwgpu.SessionOptions(optimized_model_filepath=tmp_path / "saved.onnx")
+    with ortwgpu.OnnxRuntimeSession(onnx.parser.parse_model(text), options, [CPU]) as session:
+        assert session.run(None, {}) == [4]
+        assert (session.why("sum").fate, session.inspect({})["y"]) == ("folded", 4)
+        assert "0 running" in repr(session)
+    assert not onnx.load(tmp_path / "saved.onnx").graph.node
+
+
+def test_both_branches_of_an_if_are_explained():
+    model = onnx.parser.parse_model("""
+    <ir_version: 9, opset_import: ["": 18]>
+    choose (float[2] x, bool flag) => (float[2] y) {
+        bent = Tanh(x)
+        y = If(flag) <
+            then_branch = yes () => (float[2] out) { a = Relu(bent) [round] b = Round(a) out = Neg(b) },
+            else_branch = no () => (float[2] out) { [sign] a = Sign(bent) out = Exp(a) }>
+    }""")
+    with ortwgpu.OnnxRuntimeSession(model) as session:
+        assert session.inspect({"x": np.float32([3, -3]), "flag": True})["y"].tolist() == [-1, 0]
+    assert {copy.caused_by for copy in session.copies if copy.in_branch} == {("round",), ("sign",)}
+    assert len({copy.node for copy in session.copies}) == len(session.copies)
