@@ -101,9 +101,9 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Stop is meant for the parent, which decides
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what libraries print must not get between the answers
-    runtime = None
-    while sys.stdin.buffer.peek(1):
-        request, arguments = pickle.load(sys.stdin.buffer)
+    requests, runtime = os.fdopen(sys.stdin.fileno(), "rb"), None
+    while requests.peek(1):
+        request, arguments = pickle.load(requests)
         try:
             runtime = runtime or Runtime()
             answer = None, getattr(runtime, request)(*arguments)
