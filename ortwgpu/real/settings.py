@@ -55,7 +55,7 @@ def plain_settings(options: SessionOptions) -> dict[str, Any]:
 
 def plain_providers(providers: Any, options: SessionOptions) -> Providers:
     """Names with their options. The CPU comes last, unless it is listed or ruled out."""
-    entries: Any = ([providers] if isinstance(providers, str) else providers) or options.providers or [WEBGPU]
+    entries = ([providers] if isinstance(providers, str) else providers) or options.providers or [(WEBGPU, {})]
     if not isinstance(entries, Sequence):
         raise InvalidArgument(f"`providers` is a list, not {type(entries).__name__}.")
     pairs = []
