@@ -49,7 +49,8 @@ class Device(Protocol):
     except that `release` may be called from any thread at any moment.
     """
 
-    is_lost: bool
+    @property
+    def is_lost(self) -> bool: ...
 
     def compile(self, program: Program) -> Job[float]:
         """Start compiling. The job gives the milliseconds that it took, or raises `EPFail` with the complaint."""

@@ -76,7 +76,8 @@ def native_adapters() -> list[Adapter]:
 
 def list_adapters() -> list[Adapter]:
     """A linked browser's, then the native ones. The option `adapterIndex` counts those that `device` allows."""
-    return [*filter(None, [link and link.adapter]), *native_adapters()]
+    linked = link.adapter if link else None
+    return [linked, *native_adapters()] if linked else native_adapters()
 
 
 def find_device(kind: str = "auto", index: int | None = None, low_power: bool = False) -> SharedDevice:

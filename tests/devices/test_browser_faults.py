@@ -25,10 +25,10 @@ KEEP_THE_DEVICE = """{
         return window.device = await request.call(this, wishes);
     };
 }"""
-# As Chrome does, except with the flag that gives it WebGPU here.
+# As Chrome does, except with the flag that gives it WebGPU here. The step is longer, since this adapter is slow.
 ROUND_TIMESTAMPS = """{
     const Exact = BigUint64Array;
-    window.BigUint64Array = function (buffer) { return new Exact(buffer).map(ticks => ticks & ~0xffffn) };
+    window.BigUint64Array = function (buffer) { return new Exact(buffer).map(ticks => ticks & ~0x7ffffn) };
 }"""
 
 
@@ -271,7 +271,7 @@ def test_the_page_knows_only_its_commands(link, tab, name):
 @pytest.mark.parametrize(
     ("script", "clock"),
     [
-        (ROUND_TIMESTAMPS, "rounds them to 66 µs, so dispatches were repeated"),
+        (ROUND_TIMESTAMPS, "rounds them to 524 µs, so dispatches were repeated"),
         ("GPUCommandEncoder.prototype.resolveQuerySet = () => {}", "no timestamps, so dispatches were repeated"),
         ("GPUSupportedFeatures.prototype.has = () => false", "no timestamps, so dispatches were repeated"),
     ],
@@ -282,8 +282,8 @@ def test_a_coarse_clock_repeats_dispatches_says_so_and_leaves_the_results_right(
     assert link.wait(PATIENCE_S)
     # Atomic Split-K adds to its output, so each repeat would add the product again.
     session = webgpu_session(LAYER, splitK="atomic", splitKSlices=2)
-    trace = Trace()
-    assert_close(session.run_traced(X, trace)[0], ort_results(LAYER, X)[0], 1e-4)
+    assert_runs(session)  # the first run of a shader is too slow to need repeats
+    assert_close(session.run_traced(X, Trace())[0], ort_results(LAYER, X)[0], 1e-4)
     assert session.kernel_choices[-1].split_k == "atomic"
     profile = session.profile(X, runs=1, cold=False)
     assert clock in profile.clock and profile.warm.device_us > 0

@@ -113,7 +113,7 @@ class BrowserLink:
         page = self._look_for_page(math.inf if timeout is None else timeout, is_strict=True)
         if page is None:
             print(self.status)
-        return page and page.adapter
+        return page.adapter if page else None
 
     def _look_for_page(
         self, seconds: float, fits: Callable[[Page], bool] = lambda _: True, is_strict: bool = False

@@ -46,7 +46,8 @@ export class Timer {
       const stepUs = Number(this.#stepNs) / 1e3;
       const wantedUs = isRounded ? STEPS_WANTED * stepUs : WALL_CLOCK_US;
       const rough = isRounded ? first : await this.#byWallClock(launches, once);
-      const repeats = rough.map(([, us]) => Math.ceil(wantedUs / Math.max(us, wantedUs / MOST_REPEATS)));
+      // Even the shortest dispatch reads as a whole step, if the clock happens to move on during it.
+      const repeats = rough.map(([, us]) => Math.ceil(wantedUs / Math.max(us - stepUs, wantedUs / MOST_REPEATS)));
       const totals = await (isRounded ? this.#byTimestamps(launches, repeats) : this.#byWallClock(launches, repeats));
       let clock = 0;
       const spans = totals.flatMap(([, total], index) => {
