@@ -59,8 +59,9 @@ def attention(tokens, past, lengths, *, size=16, is_packed=True, norms=False, dt
         (40, [41, 7], {"is_packed": False, "rotary_interleaved": 1, "softcap": 2.0}),
         (600, [555], {"size": 24, "local_window_size": 530, "smooth_softmax": 1}),
         (0, [1], {"dtype": np.float16}),
+        (40, [41], {"size": 80}),
     ],
-    ids=["ragged", "window in a roomy buffer", "first token"],
+    ids=["ragged", "window in a roomy buffer", "first token", "large heads"],
 )
 def test_one_dispatch_turns_appends_and_attends(past, lengths, more):
     model, feeds = attention(1, past, lengths, **more)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ortwgpu.providers.webgpu.kernel.context import KernelContext, Target
+from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext, Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32
@@ -113,6 +113,8 @@ def attend_cache(
         constants={
             "size": size,
             "lanes": lanes,
+            # A software adapter is very slow to compile large heads unrolled. A key takes it two turns of the loops.
+            "loops": k.target.is_software and size > 64 and keys.shape[2] < MOST_ITERATIONS // 3,
             "in_parts": parts > 1,
             "causal": sight.causal,
             "capped": sight.softcap > 0,

@@ -73,7 +73,12 @@ $$ endif
         let lane = thread % {{ lanes }}u;
 $$ for turn in range(lanes)
         let key{{ turn }} = keys_at + min(start + (thread + {{ turn * workgroup_size }}u) / {{ lanes }}u, end - 1u) * u.keys_stride2 + lane;
+$$ if loops
+        var products{{ turn }} = vec4f();
+        for (var i = 0u; i < {{ vectors }}u; i += {{ lanes }}u) { products{{ turn }} += query_vector(lane + i) * get_keys(key{{ turn }} + i); }
+$$ else
         let products{{ turn }} = {% for i in range(0, vectors, lanes) %}{{ " + " if i }}query_vector(lane + {{ i }}u) * get_keys(key{{ turn }} + {{ i }}u){% endfor %};
+$$ endif
 $$ endfor
         {% for turn in range(lanes) %}partial_scores[thread + {{ turn * workgroup_size }}u] = dot(products{{ turn }}, vec4(1.0)); {% endfor %}
         workgroupBarrier();
@@ -101,9 +106,8 @@ $$ endif
         workgroupBarrier();
 
         // Each thread sums four features of one value in {{ slots }}.
-$$ for first in range(0, workgroup_size, slots)
-        {
-            let key = slot + {{ first }}u;
+$$ for first in range(0, 1 if loops else workgroup_size, slots)
+        {{ "for (var key = slot; key < %du; key += %du) {" % (workgroup_size, slots) if loops else "{ let key = slot + %du;" % first }}
             let weight = {{ "weights[key]" if first + slots < workgroup_size or workgroup_size % vectors + workgroup_size % slots == 0 else "select(0.0, weights[key %% %du], key < %du)" % (workgroup_size, workgroup_size) }};
             sum += weight * get_values(values_at + min(start + key, end - 1u) * u.values_stride2 + thread % {{ vectors }}u);
             total += weight;
