@@ -129,7 +129,8 @@ def group_query_attention(
     values.extend(k, value, sight.last)
     # Past a sequence's end, a buffer that is written in place holds leftovers, which must not even be multiplied by 0.
     is_all_written = is_first_prompt or (is_exact and (batch == 1 or not (keys.is_in_place or values.is_in_place)))
-    if has_vectors and (tokens <= _FEW_TOKENS or not is_all_written):
+    compiles_slowly = k.target.is_software and size > 128  # minutes, for the unrolled kernel of many queries
+    if has_vectors and (tokens <= _FEW_TOKENS or compiles_slowly or not is_all_written):
         result = attend_cache(k, query, *presents, sight)
     else:
         used_keys, used_values = (each.slice(2, 0, total) for each in presents)
