@@ -76,10 +76,8 @@ def rewrite_page():
     for title, workloads in ("real model, batch x length", runs.REAL), ("synthetic model", runs.SYNTHETIC):
         bearable = {name: each for name, each in workloads.items() if not (found.is_software and each.is_heavy)}
         parts.append(runs_table(title, bearable, ["ortwgpu", *PEER_SETTINGS]))
-    styles = list(decoding.STYLES)
-    if found.is_software:
-        parts.append(decoding_table((styles[:2], 16, 16)))
-    else:
+    if not found.is_software:  # there, the peer takes minutes to compile the decoder's shaders
+        styles = list(decoding.STYLES)
         parts += [decoding_table((styles, 128, 64), (styles[:1], 896, 32)), in_own_process(products_table)]
     tables = "\n\n".join(parts)
     print(f"\n{tables}")
