@@ -1,7 +1,8 @@
-"""Work that a device does beside the host: starting up, and compiling."""
+"""Work that a device does beside the host: starting up, compiling, and its share of a large copy."""
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 _WORKERS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "ortwgpu-device")
+_PART_BYTES, _MOST_PARTS = 3 * 2**18, min(4, os.cpu_count() or 1)
 
 Result = TypeVar("Result")
 
@@ -46,3 +48,18 @@ class Job(Generic[Result]):
     def _wait(self) -> Result | BaseException:
         with self._working:
             return self._outcome[0]
+
+
+def in_parts(nbytes: int, copy: Callable[[slice], object]) -> None:
+    """One core takes several times as long to fill new memory as the device takes to move it, so several share that."""
+    count = min(nbytes // _PART_BYTES, _MOST_PARTS)
+    if count < 2:
+        copy(slice(0, nbytes))
+        return
+    size = -(-nbytes // (count * 256)) * 256
+    jobs = [Job(functools.partial(copy, slice(start, start + size))) for start in range(size, nbytes, size)]
+    try:
+        copy(slice(0, size))
+    finally:
+        for job in jobs:
+            job.result()

@@ -38,7 +38,7 @@ _NO_RUNTIME_CHECKS = 0
 
 
 class Gpu:
-    """One device and its queue. Only `compile` may be called from several threads at once."""
+    """One device and its queue. Only `compile` and `write` may be called from several threads at once."""
 
     _callbacks: list[Any] = []  # noqa: RUF012  # wgpu may call them for as long as the process lives
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.devices.jobs import Job
+from ortwgpu.devices.jobs import Job, in_parts
 from ortwgpu.devices.native.calls import Gpu
 from ortwgpu.devices.native.header import Handle
 from ortwgpu.devices.native.prepared import PreparedOutline
@@ -86,8 +86,11 @@ class NativeDevice:
                 self.gpu.submit(self.gpu.encoder())
                 self.gpu.wait()
                 self._staged_bytes = 0
-            self.gpu.write(self._buffers[buffer][0], start, part)
-            self._staged_bytes += part.size
+            self._write(self._buffers[buffer][0], start, part)
+
+    def _write(self, buffer: Handle, offset: int, data: np.ndarray) -> None:
+        in_parts(data.size, lambda part: self.gpu.write(buffer, offset + part.start, data[part]))
+        self._staged_bytes += data.size
 
     def run(self, tape: Tape, buffers: Sequence[int]) -> None:
         self._ready_for(tape, buffers).submit()

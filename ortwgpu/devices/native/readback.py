@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortwgpu.devices.jobs import Job
+from ortwgpu.devices.jobs import in_parts
 from ortwgpu.devices.native.calls import Gpu
 from ortwgpu.devices.native.header import Handle
-
-_PART_BYTES, _MOST_PARTS = 3 * 2**18, 4
 
 
 class Readback:
@@ -50,19 +47,7 @@ class Readback:
 
 
 def _copied(data: np.ndarray, staging: Handle) -> np.ndarray:
-    """One core takes several times as long to fill new memory as the device takes to send it, so several share that."""
-    count = min(data.size // _PART_BYTES, _MOST_PARTS)
-    if count < 2:
-        return data.copy()
     result = np.empty_like(data)
-    own, *others = zip(np.array_split(result, count), np.array_split(data, count))
-    jobs = [Job(functools.partial(_copy_part, *part, staging)) for part in others]
-    np.copyto(*own)
-    for job in jobs:
-        job.result()
+    # The buffer comes along so that its memory stays, even if an interrupt has ended the read.
+    in_parts(data.size, lambda part, _=staging: np.copyto(result[part], data[part]))  # type: ignore[misc]
     return result
-
-
-def _copy_part(target: np.ndarray, source: np.ndarray, _staging: Handle) -> None:
-    """The buffer comes along so that its memory stays, even if an interrupt has ended the read."""
-    np.copyto(target, source)

@@ -97,6 +97,4 @@ def quantized_embedding(
         for rows, scale, zero_point in zip(in_use, quantization[:5], quantization[5:], strict=True)
     ]
     tokens = k.reshape(sequence(k, ids.size), ids.shape)
-    return embed_layer_normalization(
-        k, tokens, tokens, *floats[:5], mask=mask, wanted_outputs=wanted_outputs, epsilon=epsilon
-    )
+    return embed_layer_normalization(k, tokens, tokens, *floats, mask, wanted_outputs=wanted_outputs, epsilon=epsilon)
