@@ -176,7 +176,14 @@ def test_a_users_kernel_means_the_same_in_two_words():
     const BIG: i64 = 0x100000003;
     """
     x = np.array(EDGES, np.uint64).view(np.int64)
-    np.testing.assert_array_equal(own_kernel(template, x, **BROWSER), own_kernel(template, x))
+    rows = np.arange(x.size)
+    big = x * 0x100000003 * 0x100000004 * 0x100000005 - (rows - 2 - rows * 2)
+    lanes = np.stack(np.broadcast_arrays(big, -1, 7, 1 << 40), 1) * 3
+    lanes[rows, rows % 4] >>= 2
+    lanes = np.where(lanes > np.arange(4), -lanes, lanes)
+    top = np.int64(big.view(np.uint64) >> 60) + 1
+    want = (lanes * lanes).sum(1) + np.fmod(lanes[rows, rows % 2 * 3], 1000) + big.clip(-5, 5) + top
+    np.testing.assert_array_equal(own_kernel(template, x, **BROWSER), want)
 
 
 @pytest.mark.parametrize(
