@@ -339,7 +339,7 @@ class InferenceSession(Displayable):
             deterministic=self._options.use_deterministic_compute,
             capture=self.capture,
             memory=self.memory,
-            notes=(*self._runnable.prepared.notes, *notes, *self._runnable.compatibility_notes()),
+            notes=(*self._runnable.notes(), *notes),
         )
 
     def graph(self, region: str | None = None, *, around: str | None = None, radius: int = 3) -> Displayable:

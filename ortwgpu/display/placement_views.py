@@ -56,7 +56,7 @@ def assignment_table(assignments: Sequence[Assignment]) -> list[Block]:
 @table_view(Copy)
 def copy_table(copies: Sequence[Copy]) -> list[Block]:
     if not copies:
-        return [Paragraph(Muted("No copy nodes: no value crosses between host and device inside the graph."))]
+        return [Paragraph(Muted("The graph has no copy nodes."))]
     groups = grouped(copies, lambda copy: (_kind(copy), _unnumbered(copy.caused_by), len(copy.consumers)))
     rows = [[str(len(group)), *_copy_cells(group)] for group in groups]
     return [Grid(["Count", "Copy", "Cause"], rows, numeric=["Count"])]

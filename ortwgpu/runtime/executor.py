@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.displayable import Table
-from ortwgpu.errors import Fail, OrtError
+from ortwgpu.errors import Fail, OrtError, listing
 from ortwgpu.graph.passes.copies import Memories, is_copy
 from ortwgpu.graph.snapshot import dtype_name, nbytes_of
 from ortwgpu.ir.attributes import to_array
@@ -170,6 +170,16 @@ class Executor:
         """The copy nodes that run once for each set of shapes."""
         copies = (node for node in all_nodes(self._schedule.graph) if is_copy(node))
         return {node.name for node in copies if self._capture and self._capture.freezes(node)}
+
+    def border_notes(self) -> list[str]:
+        crossing: dict[ir.Node, list[str]] = {}
+        for node, value in dict.fromkeys(self._schedule.border_crossings()):
+            crossing.setdefault(node, []).append(name_of(value))
+        return [
+            f"The {node.op_type} {node.name!r} itself copies {listing(names, 3)} between host and device, "
+            "as a subgraph starts or ends. Those copies have no node."
+            for node, names in crossing.items()
+        ]
 
     def transfers(self) -> Table[Transfer]:
         graph = self._schedule.graph

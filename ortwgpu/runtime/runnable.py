@@ -115,9 +115,10 @@ class RunnableModel:
             for provider in self.providers
         }
 
-    def compatibility_notes(self) -> list[str]:
-        return [
+    def notes(self) -> list[str]:
+        compatibility = [
             f"This saved model's compatibility with {name}: {status.name}."
             for name, status in self.compatibility.items()
             if status != Compatibility.EP_NOT_APPLICABLE
         ]
+        return [*self.prepared.notes, *self.executor.border_notes(), *compatibility]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,6 +193,16 @@ class Schedule:
         for name, (slot, place) in outputs.items():
             if name in replacements:
                 slots[slot] = move(replacements[name], None, place)
+
+    def border_crossings(self) -> Iterator[tuple[ir.Node, ir.Value]]:
+        """The values that change memory on their way into or out of a node's subgraphs, which takes no copy node."""
+        for node, inners in self._subgraphs.items():
+            assert node is not None
+            caller = self._memories.provider_of(node)
+            for inner, _ in inners.values():
+                outside = dict.fromkeys(inner.graph.outputs, place_of(caller, caller.memory)) | dict(inner.offered)
+                yield from ((node, value) for value, place in outside.items() if inner._places[value] is not place)
+                yield from inner.border_crossings()
 
     def as_function(self, outer: Sequence[Any], caller: ExecutionProvider, state: RunState) -> Callable[..., list[Any]]:
         """This subgraph as the caller's kernel sees it: inputs and outputs are in the caller's memory."""

@@ -58,3 +58,12 @@ def test_an_error_in_a_subgraph_names_the_inner_node():
         else_branch = no () => (float e) { e = ReduceMax<keepdims=0>(x) } > }"""
     feeds = {"c": True, "i": 5, "x": [1, 2]}
     assert refused("INVALID_ARGUMENT", "Gather", session(model).run, None, feeds).node == "t"
+
+
+@pytest.mark.parametrize(("forced", "copied"), [("t", ["'a'", "'t'"]), ("", [])])
+def test_what_an_if_copies_for_its_branch_is_named(forced, copied):
+    model = """(bool c, float[n,4] x) => (float[n,4] y) { a = Neg(x) y = If(c) <
+        then_branch = yes () => (float[n,4] t) { t = Softmax(a) },
+        else_branch = no () => (float[n,4] e) { e = Relu(a) } > }"""
+    notes = " ".join(session(model, (WEBGPU, {"forceCpuNodeNames": forced})).summary.notes)
+    assert [name for name in ("'a'", "'t'", "'e'") if name in notes] == copied
