@@ -1,4 +1,3 @@
-import contextlib
 import re
 
 import nbformat
@@ -18,25 +17,28 @@ sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinf
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
-@pytest.mark.parametrize("device", ["native", "browser"])
+def run_all_twice_and_solve(student, in_browser):
+    for _ in range(2):
+        student.run_all()
+        assert student.evaluate("link.adapter is not None") == in_browser
+        assert list(blemishes(student.notebook)) == []
+        assert printed(tagged(student.notebook, "check")).startswith("Not yet")
+        assert student.answer(solution_code(student.notebook)).startswith("Correct")
+
+
 @each_lesson
-def test_a_lesson_runs_twice_over_and_its_check_accepts_only_the_solution(path, device, record_property):
+def test_a_lesson_runs_twice_over_on_each_device_and_accepts_only_the_solution(path, record_property):
     notebook, number = read(path), path.name[:2]
     solution = solution_code(notebook)
-    with studying(notebook) as student, student.with_a_browser() if device == "browser" else contextlib.nullcontext():
+    with studying(notebook) as student:  # one kernel for both devices, since its imports take longer than a lesson
         student.run(NOTE_CONNECTIONS)
-        for _ in range(2):
-            student.run_all()
-            assert list(blemishes(notebook)) == []
-            assert printed(tagged(notebook, "check")).startswith("Not yet")
-            assert student.answer(solution).startswith("Correct")
-
+        run_all_twice_and_solve(student, in_browser=False)
         for right, wrong, hint in MISTAKES[number]:
             assert right in solution
             verdict = student.answer(solution.replace(right, wrong))
             assert verdict.startswith("Not yet") and hint in verdict
-
-        assert student.evaluate("link.adapter is not None") == (device == "browser")
+        with student.with_a_browser():
+            run_all_twice_and_solve(student, in_browser=True)
         assert number == "09" or student.evaluate("_connections") == []
     record_property("peak_bytes", student.peak_bytes)
     assert 0 < student.peak_bytes < BINDER_BYTES
