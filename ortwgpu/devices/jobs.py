@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 _WORKERS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "ortwgpu-device")
-_PART_BYTES, _MOST_PARTS = 3 * 2**18, min(4, os.cpu_count() or 1)
+SHARED_FROM_BYTES = 3 * 2**19
+"""A smaller copy is not worth a second core."""
+_MOST_PARTS = min(4, os.cpu_count() or 1)
 
 Result = TypeVar("Result")
 
@@ -52,10 +54,7 @@ class Job(Generic[Result]):
 
 def in_parts(nbytes: int, copy: Callable[[slice], object]) -> None:
     """One core takes several times as long to fill new memory as the device takes to move it, so several share that."""
-    count = min(nbytes // _PART_BYTES, _MOST_PARTS)
-    if count < 2:
-        copy(slice(0, nbytes))
-        return
+    count = min(2 * nbytes // SHARED_FROM_BYTES, _MOST_PARTS) or 1
     size = -(-nbytes // (count * 256)) * 256
     jobs = [Job(functools.partial(copy, slice(start, start + size))) for start in range(size, nbytes, size)]
     try:

@@ -70,9 +70,9 @@ class IOBinding:
 
         `successors` are, for an input that only one node reads, the outputs of that node.
         """
-        target_of = self._targets.get
+        output_of = dict(zip(self._targets.values(), self._targets))
         return {
-            name: value.as_feed(overwritable=value in map(target_of, successors.get(name, ())))
+            name: value.as_feed(overwritable=output_of.get(value) in successors.get(name, ()))
             if isinstance(value, OrtValue)
             else value
             for name, value in self.inputs.items()

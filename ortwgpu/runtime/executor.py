@@ -107,9 +107,11 @@ class Executor:
             elif name not in feeds:
                 inputs.append(self._defaults.get(name))
             elif type(feed := feeds[name]) is DeviceFeed:
-                inputs.append(move(feed.content, feed.provider, place))
+                inputs.append(feed.content if feed.provider is place else move(feed.content, feed.provider, place))
             elif place is None:
                 inputs.append(feed)
+            elif state.trace is None:
+                inputs.append(place.upload(feed))
             else:
                 with span(state.trace, "upload", place.name, f"input {name}", nbytes=feed.nbytes):
                     inputs.append(place.upload(feed))
@@ -144,13 +146,13 @@ class Executor:
         results: list[Any] = [None] * len(fetches)
         downloads: dict[ExecutionProvider, list[int]] = {}
         for index, (position, wanted) in enumerate(fetches):
-            place = self._schedule.output_places[position]
+            output, place = outputs[position], self._schedule.output_places[position]
             if wanted is not None:
-                results[index] = wanted.keep(move(outputs[position], place, wanted))
+                results[index] = wanted.keep(output if place is wanted else move(output, place, wanted))
             elif place is not None:
                 downloads.setdefault(place, []).append(index)
             else:
-                results[index] = _own_copy(outputs[position])
+                results[index] = _own_copy(output)
         for provider, indices in downloads.items():
             with span(state.trace, "download", provider.name, "outputs"):
                 arrays = provider.download_all([outputs[fetches[index][0]] for index in indices])

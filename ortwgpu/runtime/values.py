@@ -74,7 +74,7 @@ class OrtValue:
         provider = self.provider
         if provider is None:
             return self.content
-        like, content = self._tensor(), provider.overwritable(self.content) if overwritable else self.content
+        like, content = self._like, provider.overwritable(self.content) if overwritable else self.content
         return DeviceFeed(content, provider, tuple(like.shape), like.dtype)
 
     def numpy(self) -> Any:
@@ -114,7 +114,7 @@ class OrtValue:
 
     def take(self, result: Any) -> bool:
         """Become a run's result, which is in this value's memory, if it has this value's shape and type."""
-        like = self._tensor()
+        like = self._like if self.provider else self._tensor()
         fits = getattr(result, "shape", None) == like.shape and result.dtype == like.dtype
         if fits and self.provider is None:
             self.update_inplace(result)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortwgpu.devices.jobs import Job, in_parts
+from ortwgpu.devices.jobs import SHARED_FROM_BYTES, Job, in_parts
 from ortwgpu.devices.native.calls import Gpu
 from ortwgpu.devices.native.header import Handle
 from ortwgpu.devices.native.prepared import PreparedOutline
@@ -80,17 +80,21 @@ class NativeDevice:
                 prepared.unbind(released)
 
     def write(self, buffer: int, data: np.ndarray) -> None:
+        handle = self._buffers[buffer][0]
         for start in range(0, data.size, _UPLOAD_BYTES):
-            part = data[start : start + _UPLOAD_BYTES]
-            if self._staged_bytes + part.size > _UPLOAD_BYTES:
+            piece = data[start : start + _UPLOAD_BYTES]
+            if self._staged_bytes + piece.size > _UPLOAD_BYTES:
                 self.gpu.submit(self.gpu.encoder())
                 self.gpu.wait()
                 self._staged_bytes = 0
-            self._write(self._buffers[buffer][0], start, part)
+            if piece.size < SHARED_FROM_BYTES:
+                self.gpu.write(handle, start, piece)
+            else:
+                self._write_in_parts(handle, start, piece)
+            self._staged_bytes += piece.size
 
-    def _write(self, buffer: Handle, offset: int, data: np.ndarray) -> None:
+    def _write_in_parts(self, buffer: Handle, offset: int, data: np.ndarray) -> None:
         in_parts(data.size, lambda part: self.gpu.write(buffer, offset + part.start, data[part]))
-        self._staged_bytes += data.size
 
     def run(self, tape: Tape, buffers: Sequence[int]) -> None:
         self._ready_for(tape, buffers).submit()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -61,7 +63,7 @@ class PreparedOutline:
             self._uniforms = tape.uniforms
         if buffers != self._buffers:
             before, self._buffers = self._buffers, ()
-            changed = (readers for readers, old, new in zip(self._readers, before, buffers) if old != new)
+            changed = itertools.compress(self._readers, map(operator.ne, before, buffers))
             self._ever_bound.update(buffers)
             for index in set().union(*changed) if before else range(len(self._groups)):
                 self._groups[index] = self._bind_group(tape.outline, index, buffers, handles)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortwgpu.devices.jobs import in_parts
+from ortwgpu.devices.jobs import SHARED_FROM_BYTES, in_parts
 from ortwgpu.devices.native.calls import Gpu
 from ortwgpu.devices.native.header import Handle
 
@@ -47,6 +47,8 @@ class Readback:
 
 
 def _copied(data: np.ndarray, staging: Handle) -> np.ndarray:
+    if data.size < SHARED_FROM_BYTES:
+        return data.copy()
     result = np.empty_like(data)
     # The buffer comes along so that its memory stays, even if an interrupt has ended the read.
     in_parts(data.size, lambda part, _=staging: np.copyto(result[part], data[part]))  # type: ignore[misc]

@@ -98,14 +98,13 @@ class Signature:
         return {name: _tensor_test(wanted) for name, wanted in (self.overridable | self.inputs).items()}
 
     @functools.cached_property
-    def _shared_dimensions(self) -> list[list[tuple[str, int]]]:
-        """For each name that several dimensions have, their inputs and axes."""
-        places: dict[str, list[tuple[str, int]]] = {}
+    def _inputs_by_shape(self) -> dict[tuple[Dim, ...], list[str]]:
+        """A decoder has dozens of caches of one shape."""
+        groups: dict[tuple[Dim, ...], list[str]] = {}
         for name, wanted in self.inputs.items():
-            for axis, dim in enumerate(wanted.shape or ()):
-                if isinstance(dim, str) and wanted.type.removeprefix("optional(").startswith("tensor("):
-                    places.setdefault(dim, []).append((name, axis))
-        return [each for each in places.values() if len(each) > 1]
+            if wanted.shape and wanted.type.removeprefix("optional(").startswith("tensor("):
+                groups.setdefault(tuple(wanted.shape), []).append(name)
+        return groups
 
     def find_outputs(self, names: Sequence[str] | None) -> list[tuple[int, str]]:
         """The position and name of each named output; of all, for None."""
@@ -137,10 +136,13 @@ class Signature:
 
     def names_agree(self, feeds: Mapping[str, Any]) -> bool:
         """Whether dimensions with the same name have the same size. ONNX Runtime does not insist on it."""
-        return all(
-            len({feed.shape[axis] for name, axis in places if (feed := feeds.get(name)) is not None}) <= 1
-            for places in self._shared_dimensions
-        )
+        sizes: dict[str, int] = {}
+        for dims, names in self._inputs_by_shape.items():
+            for shape in {feed.shape for feed in map(feeds.get, names) if feed is not None}:
+                for dim, size in zip(dims, shape):
+                    if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+                        return False
+        return True
 
 
 def _check_feed(wanted: NodeArg, kind: str, feed: Any) -> Any:

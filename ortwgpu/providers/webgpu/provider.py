@@ -26,6 +26,7 @@ from ortwgpu.providers.webgpu.ops import BUILT_IN
 from ortwgpu.providers.webgpu.options import WebGpuOptions
 from ortwgpu.providers.webgpu.tape.calls import KernelCall
 from ortwgpu.providers.webgpu.tape.capture import Capture
+from ortwgpu.providers.webgpu.tape.descriptions import Overwritable
 from ortwgpu.providers.webgpu.tape.transfers import Transfers
 from ortwgpu.providers.webgpu.tape.tuning import Tuner
 from ortwgpu.providers.webgpu.tape.workspace import Workspace
@@ -122,7 +123,10 @@ class WebGpuExecutionProvider(ExecutionProvider):
         return self._transfers.keep(value)
 
     def overwritable(self, value: Tensor) -> Tensor:
-        return self._transfers.overwritable(value)
+        """A cache that has grown in place shares its storage with its shorter views."""
+        if value.storage.room:
+            return value
+        return Overwritable(value.storage, value.dtype, value.shape, value.strides, value.offset)
 
     def get_options(self) -> dict[str, str]:
         return self.options.as_text()

@@ -65,7 +65,7 @@ def describe(value: Any, *, sees_weights: bool = True, may_change: bool = False)
     seen = constant if type(constant) is Small else is_weight
     view = value.dtype, value.shape, value.strides, value.offset, storage.nbytes, storage.is_packed, seen
     if may_change and storage.is_kept:
-        return _on_device(*view, True, type(value) is Overwritable, value.room)
+        return _on_device(*view, True, type(value) is Overwritable, storage.room and value.room)
     return _on_device(*view)
 
 

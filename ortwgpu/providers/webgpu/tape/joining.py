@@ -96,6 +96,8 @@ class Joined:
                 block.role = OUTPUT
         used = list(dict.fromkeys(block for bound in bindings for block, _ in bound))
         self._number_buffers(used, plans)
+        self.border = list(dict.fromkeys([*self.inputs, *self.outputs, *self.frozen, *filter(None, self.results)]))
+        """The blocks whose storages a run needs to know."""
         self.outline = self._outline(bindings, used, segment_bytes)
         self._faults = [
             (self.outline.commands[at].uniform_offset + _FAULT_UNIFORM, code) for at, code in faults.items()
@@ -155,7 +157,9 @@ class Joined:
         sizes += [max([plans[step].made[place].nbytes for step, place in tenants]) for tenants in self._tenants]
         grids = tuple([grid for plan in plans for grid in plan.grids])
         caches = [(own[number], room) for own, plan in zip(self._blocks, plans) for number, room in plan.caches]
-        leaving = [(block, room) for block, room in caches if block and block.role != SCRATCH]
+        leaving = [
+            (block, room) for block, room in caches if block and block.role in (INPUT, OUTPUT) and block.buffer >= 0
+        ]
         return Filled(self, plans, Tape(self.outline, tuple(sizes), grids, bytes(uniforms)), outputs, leaving)
 
 

@@ -14,7 +14,6 @@ from ortwgpu.providers.webgpu.kernel.tensor import Storage, Tensor
 from ortwgpu.providers.webgpu.kernel.types import accumulator_dtype
 from ortwgpu.providers.webgpu.tape.buffers import padded
 from ortwgpu.providers.webgpu.tape.calls import KernelCall
-from ortwgpu.providers.webgpu.tape.descriptions import Overwritable
 from ortwgpu.providers.webgpu.tape.recording import Recording
 from ortwgpu.providers.webgpu.tape.workspace import Workspace
 
@@ -32,34 +31,29 @@ class Transfers:
 
     def download(self, tensors: Sequence[Tensor]) -> list[np.ndarray]:
         # A buffer is read in one range, which starts on a word.
-        is_scattered = [not x.is_contiguous or x.offset * _stored(x).itemsize % 4 != 0 for x in tensors]
-        copies = iter(self._copy([x for x, scattered in zip(tensors, is_scattered) if scattered]))
-        tensors = [next(copies) if scattered else x for x, scattered in zip(tensors, is_scattered)]
-        found = iter(self._workspace.read([self._range_of(x) for x in tensors if x.size]))
+        is_scattered = [not x.is_contiguous or (x.offset and x.offset * _stored(x).itemsize % 4) for x in tensors]
+        if any(is_scattered):
+            copies = iter(self._copy([x for x, scattered in zip(tensors, is_scattered) if scattered]))
+            tensors = [next(copies) if scattered else x for x, scattered in zip(tensors, is_scattered)]
+        types = list(map(_stored, tensors))
+        ranges = [self._range_of(x, stored.itemsize) for x, stored in zip(tensors, types) if x.size]
+        found = iter(self._workspace.read(ranges))
         return [
-            next(found).view(_stored(x))[: x.size].astype(x.dtype, copy=False).reshape(x.shape)
-            if x.size
-            else np.empty(x.shape, x.dtype)
-            for x in tensors
+            np.ndarray(x.shape, stored, next(found) if x.size else None).astype(x.dtype, copy=False)
+            for x, stored in zip(tensors, types)
         ]
 
-    def _range_of(self, x: Tensor) -> Range:
-        itemsize = _stored(x).itemsize
+    def _range_of(self, x: Tensor, itemsize: int) -> Range:
         return Range(self._workspace.buffer_of(x.storage).number, x.offset * itemsize, padded(x.size * itemsize, 4))
 
     def keep(self, x: Tensor) -> Tensor:
         """No two kept values share elements that may be overwritten, and none keeps a larger storage alive."""
         storage = x.storage
-        fills_it = x.room or (x.is_contiguous and x.size * _stored(x).itemsize == storage.nbytes)
-        if not (storage.is_new and fills_it) or x.is_constant or storage.is_packed:
+        fills_it = (storage.room and x.room) or (x.is_contiguous and x.size * _stored(x).itemsize == storage.nbytes)
+        if not (storage.is_new and fills_it) or storage.constant is not None or storage.is_packed:
             [x] = self._copy([x])
         x.storage.is_kept, x.storage.is_new = True, False
         return x
-
-    @staticmethod
-    def overwritable(x: Tensor) -> Tensor:
-        """A cache that has grown in place shares its storage with its shorter views."""
-        return x if x.storage.room else Overwritable(x.storage, x.dtype, x.shape, x.strides, x.offset)
 
     def _copy(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if not tensors:

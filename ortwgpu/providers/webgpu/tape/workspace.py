@@ -22,7 +22,7 @@ from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
 from ortwgpu.providers.webgpu.kernel.tensor import Storage, Tensor
 from ortwgpu.providers.webgpu.tape import reports
 from ortwgpu.providers.webgpu.tape.buffers import Buffer, Buffers
-from ortwgpu.providers.webgpu.tape.joining import FAULT_BYTES, INPUT, OUTPUT, WEIGHT, Block, Filled, Joined, made_by
+from ortwgpu.providers.webgpu.tape.joining import FAULT_BYTES, INPUT, OUTPUT, WEIGHT, Filled, Joined, made_by
 from ortwgpu.providers.webgpu.tape.plans import NodePlan, plan_of
 from ortwgpu.providers.webgpu.tape.programs import ProgramCache
 
@@ -120,23 +120,22 @@ class Workspace:
 
     def run(self, filled: Filled, inputs: Sequence[Any]) -> list[Any]:
         joined, plans = filled.joined, filled.plans
-        made: dict[Block, Storage] = {}
-
-        def storage_of(block: Any) -> Storage:
+        storages: dict[Any, Storage] = {}
+        for block in joined.border:
             if block.role == INPUT:
-                return inputs[block.source].storage
-            if block.role == OUTPUT:
-                return made.get(block) or made.setdefault(block, Storage(made_by(plans, block).nbytes))
-            return block.source if block.role == WEIGHT else made_by(plans, block)
-
+                storages[block] = inputs[block.source].storage
+            elif block.role == OUTPUT:
+                storages[block] = Storage(made_by(plans, block).nbytes)
+            else:
+                storages[block] = block.source if block.role == WEIGHT else made_by(plans, block)
         with self.span("encode", "tape"):
             for block, room in filled.caches:
-                cache = storage_of(block)
+                cache = storages[block]
                 cache.room, cache.is_new = room, True
             if filled.tape.grids:
-                self._launch(filled, [storage_of(block) for block in joined.inputs + joined.outputs + joined.frozen])
+                self._launch(filled, [storages[block] for block in joined.inputs + joined.outputs + joined.frozen])
             return [
-                Tensor(storage_of(block), *description.tensor[:4])
+                Tensor(storages[block], *description.tensor[:4])
                 if description and description.tensor
                 else description and description.content
                 for block, description in zip(joined.results, filled.outputs)
