@@ -9,6 +9,8 @@ APT := $(if $(IS_ROOT),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 # A lesson's `!pip` and `!ortwgpu` must find this Python. Idle BLAS threads spin, and would spoil the timings.
 LAB_ENVIRONMENT := env PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable
+# Tests and benchmarks start many processes, each of which would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # $(call apt_install,why,packages)
 apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }

@@ -73,7 +73,7 @@ class EPFail(OrtError):
 def warn(message: str) -> None:
     """A warning that points at the user's own line, however deep in the package it arises."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    ours = itertools.takewhile(lambda module: module.partition(".")[0] == "ortwgpu", modules)
+    ours = itertools.takewhile(lambda module: module.partition(".")[0] in ("ortwgpu", "contextlib"), modules)
     warnings.warn(message, stacklevel=len(list(ours)) + 1)
 
 

@@ -30,7 +30,6 @@ NOT_COMPARABLE = {
 # Cases that must be refused with NOT_IMPLEMENTED.
 REFUSED = {
     "decoding images needs a library that we do not depend on": "image_decoder",
-    "Scan had a batch axis in opset 8, which ONNX's version converter cannot upgrade": "^test_scan_sum$",
 }
 
 # Cases that may use the CPU on the WebGPU leg, besides those with a type that WGSL lacks. The rest have no fallback.

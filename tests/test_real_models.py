@@ -95,7 +95,7 @@ def test_four_bit_minilm_with_few_and_with_many_tokens():
     quantizer = MatMulNBitsQuantizer(onnx.load(minilm()), block_size=32)
     quantizer.process()
     session = session_without_copies(quantizer.model.model)
-    assert "MatMulNBits" in operators_on_webgpu(session)
+    assert "FusedMatMulNBits" in operators_on_webgpu(session)
     assert_agrees(session, quantizer.model.model, [sentences(4), sentences(12, 7)], 1e-4)
 
 

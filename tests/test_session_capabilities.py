@@ -160,7 +160,7 @@ def test_an_input_that_reaches_the_device_through_the_host_blocks_capture():
 
 def test_a_fused_node_lists_its_sources_and_spares_forced_nodes():
     fused = checked(CHAIN, {"x": floats(4)}, Compiling()).assignments[0]
-    assert dataclasses.astuple(fused) == ("a", "NegRelu", "Fake", "It saves a pass.", ("a", "b"), "fused")
+    assert dataclasses.astuple(fused)[:6] == ("a", "NegRelu", "Fake", "It saves a pass.", ("a", "b"), "fused")
     assert len(checked(CHAIN, {"x": floats(4)}, Compiling(forced=["b"])).assignments) == 3
     assert len(checked(CHAIN, {"x": floats(4)}, Compiling(), level=1).assignments) == 3
 

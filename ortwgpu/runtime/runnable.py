@@ -81,7 +81,8 @@ class RunnableModel:
     def unwrap(feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds with each `OrtValue` replaced by what it holds now, as `run` takes them."""
         if not isinstance(feeds, Mapping):
-            raise InvalidArgument(f"Feeds are a dict from input name to array, not {type(feeds).__name__}.")
+            wrong = f"Feeds are a dict from input name to array, not {type(feeds).__name__}."
+            raise InvalidArgument(f"{wrong} Output names are a list, or None, and come before the feeds.")
         return {name: feed.as_feed() if isinstance(feed, OrtValue) else feed for name, feed in feeds.items()}
 
     def run_bound(self, binding: IOBinding, run_options: RunOptions | None, profile: SessionProfile | None) -> None:

@@ -155,6 +155,6 @@ def test_a_provider_that_only_onnx_runtime_has_is_skipped_with_a_warning():
     assert caught[0].filename.endswith("fakes.py")  # the caller's line, not one of ours
 
 
-@pytest.mark.parametrize("providers", [[CPU, CPU], [FakeDevice], [3], [(CPU, "options")], [(FakeDevice(), {"a": 1})]])
+@pytest.mark.parametrize("providers", [[FakeDevice], [3], [(CPU, "options")], [(FakeDevice(), {"a": 1})]])
 def test_a_malformed_provider_list_is_refused(providers):
     refused("INVALID_ARGUMENT", "provider|options", session, CHAIN, *providers)

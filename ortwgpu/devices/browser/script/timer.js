@@ -123,9 +123,8 @@ export class Timer {
   /** Less what a submit takes by itself. @param {TimedLaunch[]} launches @param {number[]} repeats */
   async #byWallClock(launches, repeats) {
     const elapsedUs = async (/** @type {TimedLaunch} */ launch, /** @type {number} */ count) => {
-      const done = this.#submit([launch], [count]);
-      const began = performance.now();
-      await done;
+      const began = performance.now(); // before the submit, or a page that loses its turn would miss the work
+      await this.#submit([launch], [count]);
       return (performance.now() - began) * 1e3;
     };
     let emptyUs = Infinity;
@@ -133,7 +132,8 @@ export class Timer {
     /** @type {Span[]} */
     const spans = [];
     for (const [index, launch] of launches.entries()) {
-      spans.push([0, Math.max((await elapsedUs(launch, repeats[index])) - emptyUs, 0)]);
+      const us = await elapsedUs(launch, repeats[index]);
+      spans.push([0, us > emptyUs ? us - emptyUs : us]); // else the empty submits were disturbed
     }
     return spans;
   }

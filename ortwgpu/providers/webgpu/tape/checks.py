@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortwgpu.errors import EPFail
+from ortwgpu.limits import MAX_TENSOR_ELEMENTS
 from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
 
@@ -35,6 +36,13 @@ def grid_for(groups: int) -> tuple[int, int, int]:
     if not 0 < rows <= MOST_GROUPS_A_SIDE:
         raise BrokenRule(f"A dispatch cannot have {groups:,} workgroups.", rule="limits")
     return math.ceil(groups / rows), rows, 1
+
+
+def check_sizes(views: Sequence[Any]) -> None:
+    """A view takes no memory, so without this the error would name whoever reads it."""
+    for view in views:
+        if getattr(view, "size", 0) > MAX_TENSOR_ELEMENTS:
+            raise ValueError(f"its result has shape {list(view.shape)}; the limit is {MAX_TENSOR_ELEMENTS:,} elements")
 
 
 def check_program(dispatch: Dispatch, source: str, slots: int, target: Target) -> None:

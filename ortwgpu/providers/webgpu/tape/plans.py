@@ -74,6 +74,7 @@ def plan_of(
     results = tuple([number(each.storage) if isinstance(each, Tensor) else None for each in outputs])
     form = Form(tuple(commands), tuple(map(_kind, made)), results)
     if not dispatches:  # a view, or a step on the host
+        checks.check_sizes(outputs)
         return NodePlan(forms.setdefault(form, form), (), b"", (), tuple(made), tuple(map(describe, outputs)), ())
     written = dict.fromkeys([each.storage for each in outputs if isinstance(each, Tensor)])
     return NodePlan(
