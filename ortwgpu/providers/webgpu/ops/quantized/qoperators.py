@@ -55,7 +55,7 @@ def _softmax(k: KernelContext, x: Tensor, *, opset: int, axis: int = -1) -> Tens
     return k.reshape(softmax(k, k.reshape(x, shape), axis=axis), x.shape)
 
 
-_FLOAT_KERNELS: dict[str, FloatKernel] = {
+_FLOAT_KERNELS: dict[str, Any] = {
     "AveragePool": _channels_first(average_pool),
     "Concat": concat,
     "GlobalAveragePool": _channels_first(global_average_pool),

@@ -97,4 +97,7 @@ def quantized_embedding(
         for rows, scale, zero_point in zip(in_use, quantization[:5], quantization[5:], strict=True)
     ]
     tokens = k.reshape(sequence(k, ids.size), ids.shape)
-    return embed_layer_normalization(k, tokens, tokens, *floats, mask, wanted_outputs=wanted_outputs, epsilon=epsilon)
+    words, positions, segments, gamma, beta = floats
+    return embed_layer_normalization(
+        k, tokens, tokens, words, positions, segments, gamma, beta, mask, wanted_outputs=wanted_outputs, epsilon=epsilon
+    )
