@@ -79,7 +79,7 @@ class OnnxRuntimeSession(Displayable):
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[Any]:
         """The named outputs as numpy arrays; all of them, in order, for None."""
-        names = [name for _, name in self._signature.find_outputs(output_names)]
+        names = [self._signature.outputs[position].name for position in self._signature.find_outputs(output_names)]
         return self._remote.ask("run", MAIN, names, self._checked(input_feed))[0]
 
     def wall_time_us(self, feeds: Feeds) -> float:

@@ -78,13 +78,19 @@ class IOBinding:
             for name, value in self.inputs.items()
         }
 
-    def deliver(self, results: Sequence[Any]) -> None:
-        delivered = []
-        for (name, place), result in zip(self.output_places.items(), results):
+    def wanted(self) -> list[tuple[str, ExecutionProvider | None]]:
+        """Each output and its place. One that was read after the last run comes again, for the host: that saves
+        `numpy()` a second round trip to the device."""
+        return [*self.output_places.items(), *[(name, None) for name, each in self._targets.items() if each.was_read]]
+
+    def deliver(self, wanted: Sequence[tuple[str, ExecutionProvider | None]], results: Sequence[Any]) -> None:
+        delivered, count = [], len(self.output_places)
+        read_ahead = {name: array for (name, _), array in zip(wanted[count:], results[count:])}
+        for (name, place), result in zip(wanted[:count], results):
             target = self._targets.get(name)
             if target is None:
                 target = OrtValue(result, place)
-            elif not target.take(result):
+            elif not target.take(result, read_ahead.get(name)):
                 raise InvalidArgument(
                     f"The output {name!r} is {OrtValue(result, place)!r}, but is bound to {target!r}."
                 )

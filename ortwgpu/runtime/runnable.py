@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ortwgpu.displayable import Table
@@ -58,11 +59,11 @@ class RunnableModel:
         *,
         trace: Trace | None = None,
         profile: SessionProfile | None = None,
-        places: Mapping[str, Place] | None = None,
+        places: Iterable[Place] | None = None,
     ) -> list[Any]:
         prepared, executor, trusts_dimension_names = self._ready
         signature = prepared.signature
-        fetches = [(position, (places or {}).get(name)) for position, name in signature.find_outputs(output_names)]
+        fetches = list(zip(signature.find_outputs(output_names), places or itertools.repeat(None)))
         checked = signature.check(feeds)
         if run_options is not None and not isinstance(run_options, RunOptions):
             raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
@@ -86,11 +87,11 @@ class RunnableModel:
         return {name: feed.as_feed() if isinstance(feed, OrtValue) else feed for name, feed in feeds.items()}
 
     def run_bound(self, binding: IOBinding, run_options: RunOptions | None, profile: SessionProfile | None) -> None:
-        places = binding.output_places
-        if not places:
+        wanted = binding.wanted()
+        if not wanted:
             raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
-        feeds = binding.feeds(self.executor.successors)
-        binding.deliver(self.run(list(places), feeds, run_options, profile=profile, places=places))
+        feeds, (names, places) = binding.feeds(self.executor.successors), zip(*wanted)
+        binding.deliver(wanted, self.run(names, feeds, run_options, profile=profile, places=places))
 
     def tuning_results(self) -> list[dict[str, Any]]:
         return tuning.get_tuning_results(self.providers)

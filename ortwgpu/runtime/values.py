@@ -33,6 +33,10 @@ class DeviceFeed(NamedTuple):
 class OrtValue:
     """A tensor on the host or in a provider's memory."""
 
+    was_read = False
+    """Whether the caller has read its present contents from the device, and so will likely want the next ones."""
+    _read_ahead: np.ndarray | None = None
+
     def __init__(self, content: Any, provider: ExecutionProvider | None = None, like: Any = None) -> None:
         """`like` gives the shape and type where `content`, a provider's own value, does not."""
         self.content, self.provider = content, provider
@@ -80,6 +84,9 @@ class OrtValue:
     def numpy(self) -> Any:
         if self.provider is None:
             return self.content
+        array, self._read_ahead, self.was_read = self._read_ahead, None, True
+        if array is not None:
+            return array
         with self.provider.running(None):
             return self.provider.download(self.content)
 
@@ -106,20 +113,20 @@ class OrtValue:
             held = f"{self.dtype()}{self.shape()}"
             raise InvalidArgument(f"This value is {held}, so it cannot take {data.dtype}{list(data.shape)}.")
         if self.provider is not None:
-            self.content = _uploaded(self.provider, data)
+            self.content, self._read_ahead = _uploaded(self.provider, data), None
         elif self.content.flags.writeable:
             self.content[...] = data
         else:
             raise InvalidArgument("This value's array is read-only. Make the value from a copy of the array.")
 
-    def take(self, result: Any) -> bool:
+    def take(self, result: Any, read_ahead: np.ndarray | None = None) -> bool:
         """Become a run's result, which is in this value's memory, if it has this value's shape and type."""
         like = self._like if self.provider else self._tensor()
         fits = getattr(result, "shape", None) == like.shape and result.dtype == like.dtype
         if fits and self.provider is None:
             self.update_inplace(result)
         elif fits:
-            self.content = result
+            self.content, self._read_ahead, self.was_read = result, read_ahead, False
         return fits
 
     def _tensor(self) -> Any:

@@ -159,3 +159,42 @@ def test_values_are_copied_between_devices_and_read_as_other_types():
     assert_same([back.numpy()], [floats(3)])
     value = OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint16([0x3F80]), 16)
     assert (value.data_type(), value.numpy().tolist()) == ("tensor(bfloat16)", [1])
+
+
+def bound_to_a_value():
+    running = session("(float[4] x) => (float[4] y) { y = Neg(x) }", WEBGPU, cpu_fallback=False)
+    binding, y = running.io_binding(), running.create_ortvalue_from_shape_and_type([4], np.float32, "webgpu")
+    binding.bind_ortvalue_output("y", y)
+
+    def run(seed):
+        binding.bind_cpu_input("x", floats(4, seed=seed))
+        running.run_with_iobinding(binding)
+        return -floats(4, seed=seed)
+
+    return run, y, running.providers[0].workspace.device
+
+
+def test_an_output_that_is_read_after_every_run_takes_one_round_trip(monkeypatch):
+    run, y, device = bound_to_a_value()
+    trips, read = [], type(device).read
+    monkeypatch.setattr(type(device), "read", lambda self, ranges: trips[-1].append(len(ranges)) or read(self, ranges))
+    for seed, is_read in enumerate([True, True, True, False, False, True]):
+        trips.append([])
+        want = run(seed)
+        if is_read:
+            np.testing.assert_array_equal(y.numpy(), want)
+    assert trips == [[0, 1], [1], [1], [1], [0], [0, 1]]
+
+
+def test_what_was_read_ahead_is_neither_shared_nor_stale():
+    run, y, _ = bound_to_a_value()
+    run(0), y.numpy()
+    want = run(1)
+    y.numpy()[:] = 0
+    np.testing.assert_array_equal(y.numpy(), want)
+    run(2)
+    want = run(3)
+    np.testing.assert_array_equal(y.numpy(), want)
+    run(4)
+    y.update_inplace(floats(4, seed=5))
+    np.testing.assert_array_equal(y.numpy(), floats(4, seed=5))

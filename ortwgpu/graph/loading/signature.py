@@ -86,12 +86,8 @@ class Signature:
     # The methods below run on every call, so what depends on the model alone is worked out once.
 
     @functools.cached_property
-    def _all_outputs(self) -> list[tuple[int, str]]:
-        return [(position, output.name) for position, output in enumerate(self.outputs)]
-
-    @functools.cached_property
-    def _outputs_by_name(self) -> dict[str, tuple[int, str]]:
-        return {output[1]: output for output in self._all_outputs}
+    def _output_positions(self) -> dict[str, int]:
+        return {output.name: position for position, output in enumerate(self.outputs)}
 
     @functools.cached_property
     def _tests(self) -> dict[str, Callable[[Any], bool]]:
@@ -106,13 +102,13 @@ class Signature:
                 groups.setdefault(tuple(wanted.shape), []).append(name)
         return groups
 
-    def find_outputs(self, names: Sequence[str] | None) -> list[tuple[int, str]]:
-        """The position and name of each named output; of all, for None."""
+    def find_outputs(self, names: Sequence[str] | None) -> Sequence[int]:
+        """The position of each named output; of all, for None."""
         if names is not None and not isinstance(names, list | tuple):
             raise InvalidArgument(f"Output names are a list, or None for all outputs, not {type(names).__name__}.")
-        known = self._outputs_by_name
+        known = self._output_positions
         try:
-            return [known[name] for name in names] if names else self._all_outputs.copy()
+            return [known[name] for name in names] if names else range(len(self.outputs))
         except (KeyError, TypeError):
             wrong = next(name for name in names or () if not isinstance(name, str) or name not in known)
             raise InvalidArgument(f"The model has no output {wrong!r}. {did_you_mean(wrong, known)}") from None
