@@ -102,7 +102,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
         return None
 
     def prepare(self, node: ir.Node, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Any]:
-        return KernelCall(self.workspace, kernel, node, arguments, self._tuner)
+        return KernelCall(self.workspace, kernel, node, arguments, self._tuner, is_built_in=kernel not in self.kernels)
 
     def running(self, trace: Trace | None) -> contextlib.AbstractContextManager[object]:
         return self.workspace.running(trace)

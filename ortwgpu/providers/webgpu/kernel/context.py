@@ -12,6 +12,7 @@ import numpy as np
 
 from ortwgpu.limits import MAX_TENSOR_ELEMENTS
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind, Dispatch, Uniforms, make_accessor
+from ortwgpu.providers.webgpu.kernel.sizes import whole
 from ortwgpu.providers.webgpu.kernel.tensor import Room, Shape, Storage, Tensor, derived
 from ortwgpu.providers.webgpu.kernel.types import TYPE_FEATURES
 from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT, WebGpuOptions
@@ -76,9 +77,9 @@ class KernelContext:
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Tensor:
         """A new tensor. It holds leftovers until a dispatch writes it."""
-        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        shape, dtype = tuple(map(whole, shape)), np.dtype(dtype)
         size = math.prod(shape)
-        if size > MAX_TENSOR_ELEMENTS or min(shape, default=0) < 0:
+        if size > MAX_TENSOR_ELEMENTS or any(each < 0 for each in shape):
             raise ValueError(f"a tensor cannot have shape {list(shape)}; the limit is {MAX_TENSOR_ELEMENTS:,} elements")
         return Tensor(Storage.holding(size, dtype), dtype, shape)
 
@@ -132,7 +133,7 @@ class KernelContext:
         """
         if (threads is None) == (groups is None):
             raise ValueError("a dispatch needs either `threads` or `groups`")
-        count = int(groups if threads is None else threads)  # type: ignore[arg-type]
+        count = whole(groups if threads is None else threads)
         if count == 0:
             return
         numbers: Uniforms = {"count": count}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import struct
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ortwgpu.providers.webgpu.kernel.sizes import remembered
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Storage, Tensor, collapse
 from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES
 
@@ -89,7 +89,7 @@ def make_accessor(name: str, access: str, bind: Bind, segment_bytes: int, unifor
     return accessor
 
 
-@functools.lru_cache(maxsize=4096)  # layers repeat, and weights stay the same from run to run
+@remembered  # layers repeat, and weights stay the same from run to run
 def _bound(
     name: str,
     access: str,

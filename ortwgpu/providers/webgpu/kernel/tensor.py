@@ -6,7 +6,7 @@ plans, its storages only stand for buffers.
 
 from __future__ import annotations
 
-import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ortwgpu.providers.webgpu.kernel.constants import SMALL_BYTES, Constant, Derived, Large, Small, View, leaves
+from ortwgpu.providers.webgpu.kernel.sizes import remembered
 from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES
 
 Shape = tuple[int, ...]
@@ -54,12 +55,12 @@ class Storage:
         return cls(size * (dtype.itemsize if is_packed else device_type.stored_bytes), is_packed, constant)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def contiguous_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def collapse(shape: Shape, *strides: Shape) -> tuple[Shape, ...]:
     """The same walk over the same elements with as few axes as can be, but one at least: shape, then strides."""
     axes: list[tuple[int, ...]] = []
@@ -178,13 +179,13 @@ def _view_of(tensor: Tensor) -> View:
     return View(tensor.storage.constant, tensor.shape, tensor.strides, tensor.offset)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def _has_vectors(shape: Shape, strides: Shape, axis: int) -> bool:
     others = (step for each, step in enumerate(strides) if each != axis % len(shape) and shape[each] > 1)
     return strides[axis] == 1 and shape[axis] % 4 == 0 and not any(step % 4 for step in others)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def _reshaped_strides(old: Shape, old_strides: Shape, new: Shape) -> Shape | None:
     if math.prod(new) != math.prod(old):
         raise ValueError(f"cannot reshape {list(old)} into {list(new)}")
@@ -203,16 +204,15 @@ def _reshaped_strides(old: Shape, old_strides: Shape, new: Shape) -> Shape | Non
     return tuple(reversed(strides))
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    if all(shape == shapes[0] or not shape for shape in shapes):
-        return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(
-            f"shapes {' and '.join(str(list(shape)) for shape in shapes)} cannot be broadcast together"
-        ) from None
+    """As numpy's, which takes no `Size`."""
+    result = []
+    for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        result.append(next((size for size in sizes if size != 1), 1))
+        if result[-1] < 0 or any(size not in (1, result[-1]) for size in sizes):
+            raise ValueError(f"shapes {' and '.join(str(list(each)) for each in shapes)} cannot be broadcast together")
+    return tuple(reversed(result))
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -26,9 +26,10 @@ class KernelCall:
         node: ir.Node | None = None,
         arguments: Mapping[str, Any] | None = None,
         tuner: Tuner | None = None,
+        is_built_in: bool = True,
     ) -> None:
         self._workspace, self._kernel, self._node = workspace, kernel, node
-        self._arguments, self._tuner = arguments or {}, tuner
+        self._arguments, self._tuner, self._is_built_in = arguments or {}, tuner, is_built_in
         self.shape_inputs = kernel.shape_inputs
 
     @functools.cached_property
@@ -41,15 +42,26 @@ class KernelCall:
         does_its_body = body_of(node) is not None and is_placed(node) and placement_of(node).kernel is kernel
         return None if does_its_body else kernel.function, signature_of(node)
 
-    def plan(self, inputs: Sequence[Any]) -> tuple[list[Dispatch], Any]:
-        """The kernel's dispatches, and what it returned."""
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether it may be given a `Size`. A user's kernel expects ints, and tuning looks problems up by name."""
+        return self._is_built_in and not (self._tuner and self._tuner.has_a_say)
+
+    def planning(self) -> Callable[..., tuple[list[Dispatch], Any]]:
+        """From inputs to the kernel's dispatches and what it returned. Later changes of the session pass it by."""
         tuner = self._tuner if self._tuner and self._tuner.has_a_say else None
-        context = KernelContext(self._workspace.target, tuner, self._workspace.may_append)
-        return context.dispatches, self._kernel.function(context, *inputs, **self._arguments)
+        target, may_append = self._workspace.target, self._workspace.may_append
+        function, arguments = self._kernel.function, self._arguments
+
+        def plan(*inputs: Any) -> tuple[list[Dispatch], Any]:
+            context = KernelContext(target, tuner, may_append)
+            return context.dispatches, function(context, *inputs, **arguments)
+
+        return plan
 
     def __call__(self, *inputs: Any) -> Any:
         """Plan it and run it, and keep nothing."""
-        dispatches, returned = self.plan(inputs)
+        dispatches, returned = self.planning()(*inputs)
         if not dispatches:
             return returned
         filled = self._workspace.tape_of(dispatches, returned if type(returned) is tuple else [returned], self._node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ortwgpu.errors import EPFail
@@ -124,12 +124,12 @@ def check_aliasing(dispatch: Dispatch, tensors: Sequence[object]) -> None:
             )
 
 
-def pack_uniforms(packer: struct.Struct, dispatch: Dispatch) -> bytes:
-    values: Sequence[Any] = list(dispatch.uniforms.values())
+def pack_uniforms(packer: struct.Struct, dispatch: Dispatch, values: Collection[Any]) -> bytes:
+    """`values` are for the dispatch's uniforms."""
     try:
         return packer.pack(*values)
     except (struct.error, OverflowError):
-        for (name, value), code in zip(dispatch.uniforms.items(), packer.format):
+        for name, value, code in zip(dispatch.uniforms, values, packer.format):
             fits = abs(value) < 2**128 or not math.isfinite(value) if code == "f" else -(2**31) <= value < 2**32
             if not fits:
                 raise BrokenRule(

@@ -34,13 +34,21 @@ class TensorFacts(NamedTuple):
     room: Room | None = None
 
 
+class Integers(NamedTuple):
+    """A small array on the host, such as the target of a Reshape."""
+
+    dtype: np.dtype
+    shape: Shape
+    elements: tuple[int, ...]
+
+
 class Description:
     """Of a tensor on the device, or of a value on the host, which is described by its `content`."""
 
-    __slots__ = ("content", "tensor")
+    __slots__ = ("content", "facts", "tensor")
 
-    def __init__(self, tensor: TensorFacts | None = None, content: Any = None) -> None:
-        self.tensor, self.content = tensor, content
+    def __init__(self, tensor: TensorFacts | None = None, content: Any = None, facts: Integers | None = None) -> None:
+        self.tensor, self.content, self.facts = tensor, content, tensor or facts
 
     def stand_in(self, position: int) -> Any:
         """What the kernel gets as the input at this position."""
@@ -65,8 +73,8 @@ def describe(value: Any, *, sees_weights: bool = True, may_change: bool = False)
     seen = constant if type(constant) is Small else is_weight
     view = value.dtype, value.shape, value.strides, value.offset, storage.nbytes, storage.is_packed, seen
     if may_change and storage.is_kept:
-        return _on_device(*view, True, type(value) is Overwritable, storage.room and value.room)
-    return _on_device(*view)
+        return on_device(*view, True, type(value) is Overwritable, storage.room and value.room)
+    return on_device(*view)
 
 
 def describe_shape(value: Any) -> Description | None:
@@ -85,13 +93,15 @@ def _on_host(value: Any) -> Description | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _on_device(*facts: Any) -> Description:
+def on_device(*facts: Any) -> Description:
     return Description(TensorFacts(*facts))
 
 
 @functools.lru_cache(maxsize=4096)
 def _small_array(dtype: np.dtype, shape: Shape, data: bytes) -> Description:
-    return Description(content=np.frombuffer(data, dtype).reshape(shape))
+    array = np.frombuffer(data, dtype)
+    facts = Integers(dtype, shape, tuple(array.tolist())) if dtype.kind == "i" else None
+    return Description(content=array.reshape(shape), facts=facts)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ import itertools
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -27,6 +28,7 @@ INPUT, OUTPUT, WEIGHT, FAULT = "input", "output", "weight", "fault"
 FAULT_BYTES = 16
 _FAULT_UNIFORM = 4
 """Where a dispatch's uniforms have the number that it reports."""
+_chained = itertools.chain.from_iterable
 
 
 @dataclass(eq=False)
@@ -127,7 +129,11 @@ class Joined:
         for number, tenants in enumerate([*own, *scratch]):
             for block in tenants:
                 block.buffer = number
-        self._tenants = [[block.source for block in tenants] for tenants in scratch]
+        starts = [0, *itertools.accumulate(len(plan.made) for plan in plans)]
+        places = [[starts[block.source[0]] + block.source[1] for block in tenants] for tenants in scratch]
+        self._made_places = [starts[block.source[0]] + block.source[1] for block in self.outputs + self.frozen]
+        self._tenants = [itemgetter(each[0], *each) for each in places]
+        """These two pick from all the storages that the plans make, in order."""
         self._fixed_sizes = [*(block.source.nbytes for block in self.weights), *[FAULT_BYTES] * len(faults)]
 
     def _outline(self, bindings: list[list[tuple[Block, int]]], used: Sequence[Block], segment_bytes: int) -> Outline:
@@ -148,19 +154,23 @@ class Joined:
 
     def fill(self, plans: Sequence[NodePlan], inputs: Sequence[Any], outputs: Sequence[Any]) -> Filled:
         """`plans` have the forms of those that were joined, and `inputs` are the descriptions that they are for."""
-        uniforms = bytearray().join([plan.uniforms for plan in plans])
+        _, _, packed, grids, made, _, caches, _ = zip(*plans)
+        uniforms = bytearray().join(packed)
         for offset, code in self._faults:
             struct.pack_into("I", uniforms, offset, code)
+        nbytes = [storage.nbytes for storage in _chained(made)]
         sizes = [inputs[block.source].tensor.nbytes for block in self.inputs]
-        sizes += [made_by(plans, block).nbytes for block in self.outputs + self.frozen]
+        sizes += [nbytes[place] for place in self._made_places]
         sizes += self._fixed_sizes
-        sizes += [max([plans[step].made[place].nbytes for step, place in tenants]) for tenants in self._tenants]
-        grids = tuple([grid for plan in plans for grid in plan.grids])
-        caches = [(own[number], room) for own, plan in zip(self._blocks, plans) for number, room in plan.caches]
+        sizes += [max(tenants(nbytes)) for tenants in self._tenants]
         leaving = [
-            (block, room) for block, room in caches if block and block.role in (INPUT, OUTPUT) and block.buffer >= 0
+            (block, room)
+            for own, rooms in itertools.compress(zip(self._blocks, caches), caches)
+            for number, room in rooms
+            if (block := own[number]) and block.role in (INPUT, OUTPUT) and block.buffer >= 0
         ]
-        return Filled(self, plans, Tape(self.outline, tuple(sizes), grids, bytes(uniforms)), outputs, leaving)
+        tape = Tape(self.outline, tuple(sizes), tuple(_chained(grids)), bytes(uniforms))
+        return Filled(self, plans, tape, outputs, leaving)
 
 
 def made_by(plans: Sequence[NodePlan], block: Block) -> Storage:

@@ -6,7 +6,8 @@ numbered: first one for each of the node's inputs, then those that the kernel ma
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -23,16 +24,18 @@ from ortwgpu.providers.webgpu.tape.descriptions import Description, describe
 from ortwgpu.providers.webgpu.tape.programs import CachedProgram, ProgramCache
 
 SCRATCH, FROZEN = "scratch", "frozen"
+Numbers = tuple[int | None, ...]
+Caches = tuple[tuple[int, Room | None], ...]
 
 
 class Form(NamedTuple):
     """A plan without its sizes. Plans of equal forms can take each other's place on a tape."""
 
-    commands: tuple[tuple[CachedProgram, tuple[int | None, ...], str | None], ...]
+    commands: tuple[tuple[CachedProgram, Numbers, str | None], ...]
     """For each dispatch: its program, its storages, and what its fault means."""
     made: tuple[str | tuple[Derived, int, bool], ...]
     """`SCRATCH` is written by dispatches, and `FROZEN` comes with the plan. A weight's other form has its size too."""
-    outputs: tuple[int | None, ...]
+    outputs: Numbers
     """None for a value on the host."""
 
 
@@ -43,8 +46,25 @@ class NodePlan(NamedTuple):
     grids: tuple[Grid, ...]
     made: tuple[Storage, ...]
     outputs: tuple[Description | None, ...]
-    caches: tuple[tuple[int, Room | None], ...]
+    caches: Caches
     """The storages that are written in place or have spare capacity, each with the room that it has afterwards."""
+    by_kernel: Later | None = None
+    """Given if it came from a general plan. Its `dispatches` then have the reasons and the numbers of other sizes."""
+
+    def in_full(self) -> NodePlan:
+        """With dispatches that tell of its own sizes."""
+        return self.by_kernel.plan if self.by_kernel else self
+
+
+class Later:
+    """A plan that is only made if somebody looks."""
+
+    def __init__(self, make: Callable[[Any], NodePlan], descriptions: Any) -> None:
+        self._make, self._descriptions = make, descriptions
+
+    @functools.cached_property
+    def plan(self) -> NodePlan:
+        return self._make(self._descriptions)
 
 
 def plan_of(
@@ -55,6 +75,24 @@ def plan_of(
     forms: dict[Form, Form],
 ) -> NodePlan:
     """From what a kernel was given, dispatched and returned. Equal forms become the one object that is in `forms`."""
+    bound, results, made, caches = wiring_of(inputs, dispatches, outputs)
+    commands, uniforms = [], []
+    for dispatch, numbers in zip(dispatches, bound):
+        program = programs.find(dispatch)
+        commands.append((program, numbers, dispatch.fault))
+        uniforms.append(checks.pack_uniforms(program.packer, dispatch, dispatch.uniforms.values()))
+    if not dispatches:  # a view, or a step on the host
+        checks.check_sizes(outputs)
+    form = Form(tuple(commands), tuple(map(kind_of, made)), results)
+    grids = tuple([checks.grid_for(dispatch.groups) for dispatch in dispatches])
+    described = tuple(map(describe, outputs))
+    return NodePlan(forms.setdefault(form, form), tuple(dispatches), b"".join(uniforms), grids, made, described, caches)
+
+
+def wiring_of(
+    inputs: Sequence[Any], dispatches: Sequence[Dispatch], outputs: Sequence[Any]
+) -> tuple[list[Numbers], Numbers, tuple[Storage, ...], Caches]:
+    """The storages of each dispatch and of the outputs by number, then those that were made, and the caches."""
     numbers = {each.storage: position for position, each in enumerate(inputs) if isinstance(each, Tensor)}
     made: list[Storage] = []
 
@@ -64,31 +102,14 @@ def plan_of(
             made.append(storage)
         return numbers[storage]
 
-    commands, uniforms = [], []
-    for dispatch in dispatches:
-        program = programs.find(dispatch)
-        commands.append(
-            (program, tuple([number(each) if each else None for each in dispatch.storages]), dispatch.fault)
-        )
-        uniforms.append(checks.pack_uniforms(program.packer, dispatch))
+    bound = [tuple([number(each) if each else None for each in dispatch.storages]) for dispatch in dispatches]
     results = tuple([number(each.storage) if isinstance(each, Tensor) else None for each in outputs])
-    form = Form(tuple(commands), tuple(map(_kind, made)), results)
-    if not dispatches:  # a view, or a step on the host
-        checks.check_sizes(outputs)
-        return NodePlan(forms.setdefault(form, form), (), b"", (), tuple(made), tuple(map(describe, outputs)), ())
-    written = dict.fromkeys([each.storage for each in outputs if isinstance(each, Tensor)])
-    return NodePlan(
-        forms.setdefault(form, form),
-        tuple(dispatches),
-        b"".join(uniforms),
-        tuple([checks.grid_for(dispatch.groups) for dispatch in dispatches]),
-        tuple(made),
-        tuple(map(describe, outputs)),
-        tuple([(numbers[each], each.room) for each in written if each.room or each.may_overwrite]),
-    )
+    written = dict.fromkeys([each.storage for each in outputs if isinstance(each, Tensor)]) if dispatches else ()
+    caches = tuple([(numbers[each], each.room) for each in written if each.room or each.may_overwrite])
+    return bound, results, tuple(made), caches
 
 
-def _kind(storage: Storage) -> str | tuple[Derived, int, bool]:
+def kind_of(storage: Storage) -> str | tuple[Derived, int, bool]:
     if type(storage.constant) is Derived:
         return storage.constant, storage.nbytes, storage.is_packed
     return SCRATCH if storage.constant is None and storage.buffer is None else FROZEN

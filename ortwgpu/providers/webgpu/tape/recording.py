@@ -16,12 +16,13 @@ from typing import Any, TypeVar
 
 from ortwgpu.errors import listing
 from ortwgpu.ir.nodes import name_of
-from ortwgpu.providers.stretch import ABSENT, UNREAD, Step, Stretch, raise_for, results_of
+from ortwgpu.providers.stretch import ABSENT, Step, Stretch, raise_for
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.tape.calls import KernelCall
 from ortwgpu.providers.webgpu.tape.descriptions import Description, describe, describe_shape
 from ortwgpu.providers.webgpu.tape.joining import Filled, Joined
-from ortwgpu.providers.webgpu.tape.plans import FROZEN, Form, NodePlan, plan_of, signature_of
+from ortwgpu.providers.webgpu.tape.planner import Planner
+from ortwgpu.providers.webgpu.tape.plans import FROZEN, Form, NodePlan, signature_of
 from ortwgpu.providers.webgpu.tape.workspace import Workspace
 from ortwgpu.records import TapeRun
 
@@ -58,6 +59,7 @@ class Recording:
             for slot in stretch.inputs
         ]
         self._forms: dict[Form, Form] = {}
+        self._planners: dict[int, Planner] = {}
         self._tapes: OrderedDict[Hashable, Filled] = OrderedDict()
         self._joined: OrderedDict[tuple[int, ...], Joined] = OrderedDict()
         self._plan_count = self._frozen_bytes = 0
@@ -76,6 +78,7 @@ class Recording:
         if self._generation != workspace.generation:
             self._forget_plans()
             self._joined.clear()
+            self._planners.clear()
             self._generation = workspace.generation
             self._why_no_tape = "a cache could not grow in place, so all was planned again"
         storages = [each.storage for each in inputs if isinstance(each, Tensor)]
@@ -105,21 +108,16 @@ class Recording:
             return joined.fill(plans, descriptions, [described[at] for at in self._outputs])
 
     def _plan(self, step: Step, descriptions: Sequence[Description | None]) -> NodePlan:
-        inputs = [each and each.stand_in(position) for position, each in enumerate(descriptions)]
+        planner = self._planners.get(id(step)) or Planner(step, self._workspace, self._forms)
+        self._planners[id(step)] = planner
         try:
-            dispatches, returned = (
-                step.call.plan(inputs) if isinstance(step.call, KernelCall) else ([], step.call(*inputs))
-            )
-            outputs = results_of(returned, len(step.outputs))[: len(step.outputs)]
-            if UNREAD in step.outputs:
-                outputs = tuple([None if slot == UNREAD else each for slot, each in zip(step.outputs, outputs)])
-            plan = plan_of(inputs, dispatches, outputs, self._workspace.programs, self._forms)
+            plan = planner.plan(descriptions)
         except Exception as error:
             raise_for(step.node, error)
-        self._planned += 1
+        self._planned += plan.by_kernel is None
         self._plan_count += 1
         if None in plan.form.outputs or FROZEN in plan.form.made:
-            self._frozen_bytes += sum([getattr(each, "nbytes", 0) for each in outputs])
+            self._frozen_bytes += sum([getattr(each.content, "nbytes", 0) for each in plan.outputs if each])
             self._frozen_bytes += sum([each.nbytes for each, kind in zip(plan.made, plan.form.made) if kind == FROZEN])
         return plan
 
@@ -138,6 +136,7 @@ class Recording:
             known.clear()
         if len(self._forms) > len(self._steps) + MOST_SPARE_PLANS:
             self._joined.clear()
+            self._planners.clear()
             self._forms.clear()
             self._why_no_tape = "so many different commands had come that the old tapes were dropped"
         self._plan_count = self._frozen_bytes = 0

@@ -40,13 +40,13 @@ class DispatchRecord:
 
 
 def _commands(filled: Filled) -> Iterator[tuple[str | None, str, Dispatch, CachedProgram, Grid]]:
-    dispatches = (dispatch for plan in filled.plans for dispatch in plan.dispatches)
+    dispatches = (dispatch for plan in filled.plans for dispatch in plan.in_full().dispatches)
     for node, *rest in zip(filled.joined.origins, dispatches, filled.joined.programs, filled.tape.grids):
         yield node.name if node else None, node.op_type if node else "transfer", *rest  # type: ignore[misc]
 
 
 def dispatch_records(filled: Filled) -> Iterator[DispatchRecord]:
-    own = {storage for plan in filled.plans for storage in plan.made if not (storage.constant or storage.buffer)}
+    own = {each for plan in filled.plans for each in plan.in_full().made if not (each.constant or each.buffer)}
     for node, op_type, dispatch, program, grid in _commands(filled):
         bound = zip(dispatch.accessors, dispatch.storages)
         tensors = tuple(BoundTensor(accessor, storage, storage in own) for accessor, storage in bound if storage)

@@ -44,7 +44,7 @@ def resolve_shape(before: Shape, target: np.ndarray, allowzero: int) -> Shape:
     shape = [before[axis] if size == 0 and not allowzero else size for axis, size in enumerate(wanted)]
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         shape[shape.index(-1)] = math.prod(before) // known
-    if min(shape, default=0) < 0 or math.prod(shape) != math.prod(before):
+    if any(size < 0 for size in shape) or math.prod(shape) != math.prod(before):
         raise ValueError(f"cannot reshape {list(before)} into {wanted}")
     return tuple(shape)
 
@@ -132,7 +132,8 @@ def concat(k: KernelContext, *parts: Tensor, axis: int) -> Tensor:
     """One copy for each input, so that their number is not bound by the binding slots. A cache grows in place."""
     axis = normalize_axis(axis, parts[0].ndim)
     filled = [part for part in parts if part.size] or list(parts)
-    if len({part.shape[:axis] + part.shape[axis + 1 :] for part in filled}) > 1:
+    others = [part.shape[:axis] + part.shape[axis + 1 :] for part in filled]
+    if others.count(others[0]) < len(others):
         raise ValueError(f"shapes {[list(part.shape) for part in parts]} differ on other axes than {axis}")
     if len(filled) == 1:
         return filled[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -12,6 +11,7 @@ from ortwgpu.providers.webgpu.kernel.building_blocks import as_type
 from ortwgpu.providers.webgpu.kernel.context import KernelContext, Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.formula import calculate
+from ortwgpu.providers.webgpu.kernel.sizes import remembered
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, broadcast_shapes, derived
 from ortwgpu.providers.webgpu.kernel.types import F16_FEATURE, FLOAT32
 from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product, Schedule, dispatch_product
@@ -91,7 +91,7 @@ def _multiply_plainly(
     return epilogue.apply(k, sums.view(shape)) if epilogue else as_type(k, sums.view(shape), a.dtype)
 
 
-@functools.lru_cache(maxsize=1024)
+@remembered
 def product_shape(a: Shape, b: Shape) -> Shape:
     if not a or not b or a[-1] != b[-2 if len(b) > 1 else 0]:
         raise ValueError(f"cannot multiply shapes {list(a)} and {list(b)}")
@@ -141,7 +141,7 @@ def _may_use_halves(target: Target, product: Product, finishing: Finishing) -> b
     )
 
 
-@functools.lru_cache(maxsize=1024)
+@remembered
 def default_schedule(problem: Problem, target: Target, in_halves: bool, needs_second_pass: str) -> tuple[Schedule, str]:
     tile, tile_reason = default_tile(problem, target, in_halves)
     split, split_reason = choose_split(problem, tile, target, needs_second_pass)
