@@ -78,15 +78,13 @@ class IOBinding:
             for name, value in self.inputs.items()
         }
 
-    def wanted(self) -> list[tuple[str, ExecutionProvider | None]]:
-        """Each output and its place. One that was read after the last run comes again, for the host: that saves
-        `numpy()` a second round trip to the device."""
-        return [*self.output_places.items(), *[(name, None) for name, each in self._targets.items() if each.was_read]]
+    def likely_read(self) -> list[str]:
+        """The outputs on a device that were read after the last run."""
+        return [name for name, target in self._targets.items() if target.was_read]
 
-    def deliver(self, wanted: Sequence[tuple[str, ExecutionProvider | None]], results: Sequence[Any]) -> None:
-        delivered, count = [], len(self.output_places)
-        read_ahead = {name: array for (name, _), array in zip(wanted[count:], results[count:])}
-        for (name, place), result in zip(wanted[:count], results):
+    def deliver(self, results: Sequence[Any], read_ahead: Mapping[str, np.ndarray] | None = None) -> None:
+        delivered, read_ahead = [], read_ahead or {}
+        for (name, place), result in zip(self.output_places.items(), results):
             target = self._targets.get(name)
             if target is None:
                 target = OrtValue(result, place)

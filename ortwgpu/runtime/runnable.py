@@ -59,11 +59,12 @@ class RunnableModel:
         *,
         trace: Trace | None = None,
         profile: SessionProfile | None = None,
-        places: Iterable[Place] | None = None,
+        places: Iterable[Place] = (),
     ) -> list[Any]:
+        """`places` say where the first outputs are wanted. The others come to the host."""
         prepared, executor, trusts_dimension_names = self._ready
         signature = prepared.signature
-        fetches = list(zip(signature.find_outputs(output_names), places or itertools.repeat(None)))
+        fetches = list(itertools.zip_longest(signature.find_outputs(output_names), places))
         checked = signature.check(feeds)
         if run_options is not None and not isinstance(run_options, RunOptions):
             raise InvalidArgument(f"run_options must be ortwgpu.RunOptions, not {type(run_options).__name__}.")
@@ -87,11 +88,13 @@ class RunnableModel:
         return {name: feed.as_feed() if isinstance(feed, OrtValue) else feed for name, feed in feeds.items()}
 
     def run_bound(self, binding: IOBinding, run_options: RunOptions | None, profile: SessionProfile | None) -> None:
-        wanted = binding.wanted()
-        if not wanted:
+        places = binding.output_places
+        if not places:
             raise InvalidArgument("No output is bound. Call bind_output or bind_ortvalue_output first.")
-        feeds, (names, places) = binding.feeds(self.executor.successors), zip(*wanted)
-        binding.deliver(wanted, self.run(names, feeds, run_options, profile=profile, places=places))
+        # Fetching these for the host as well saves `numpy()` a second round trip to the device.
+        early, feeds = binding.likely_read(), binding.feeds(self.executor.successors)
+        results = self.run([*places, *early], feeds, run_options, profile=profile, places=places.values())
+        binding.deliver(results, dict(zip(early, results[len(places) :])))
 
     def tuning_results(self) -> list[dict[str, Any]]:
         return tuning.get_tuning_results(self.providers)
