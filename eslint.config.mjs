@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 
 export default [
-  { ignores: ["*", "!ortwgpu", "!eslint.config.js"] },
+  { ignores: ["*", "!ortwgpu", "!eslint.config.mjs"] },
   js.configs.recommended,
   {
     rules: {
