@@ -16,6 +16,8 @@ FEWEST_SAMPLES = 3
 """Plans of one form before a general one is made, which costs as much as fifteen of them."""
 _MOST_SAMPLES = 12
 _MOST_ATTEMPTS = 12
+_MOST_DISPATCHES = 64
+"""A recurrent node has thousands, and would hold up one run for seconds."""
 
 
 class Planner:
@@ -38,7 +40,7 @@ class Planner:
                     raise checks.BrokenRule("Its general plan differs from what its kernel plans for these sizes.")
                 return plan
         plan = self._by_kernel(descriptions)
-        if self._attempts_left:
+        if self._attempts_left and len(plan.dispatches) <= _MOST_DISPATCHES:
             self._learn_from(facts, plan)
         return plan
 
