@@ -27,8 +27,11 @@ lab: $(VENV)/.has-lab adapter ort-adapter ## open the lessons in JupyterLab
 	$(LAB_ENVIRONMENT) jupyter lab $(if $(IS_ROOT),--allow-root) \
 		--LabApp.default_url=/lab/tree/notebooks/01-quick-start.ipynb
 
-test: $(VENV)/.has-test node_modules/.has-tools adapter browser screen ## lint, types and the suite; each runs even if another fails
-	@$(MAKE) --no-print-directory --keep-going lint types suite
+# Lint and types take a core while the suite still waits for its system packages.
+test: $(VENV)/.has-test node_modules/.has-tools ## lint, types and the suite; each runs even if another fails
+	@$(MAKE) --no-print-directory --keep-going lint types & checks=$$!; \
+		$(MAKE) --no-print-directory suite; suite=$$?; \
+		wait $$checks || { echo "Lint or types failed: see above the suite's output."; exit 1; }; exit $$suite
 
 lint: $(VENV)/.has-test node_modules/.has-tools ## ruff, on code, tests and notebooks, and eslint
 	$(BIN)/ruff check .
@@ -60,7 +63,6 @@ bench: ## time models beside ONNX Runtime, and write the tables of docs/performa
 	build/bench/bin/python -m tests.benchmarks.bench $(MODELS)
 
 versions: $(VENV)/.has-test adapter ## install and test with the oldest and the newest Python and dependencies
-	$(BIN)/pip install --quiet uv
 	$(BIN)/python -m tests.packaging.versions $(PYTHONS)
 
 $(BIN)/pip:
@@ -73,8 +75,10 @@ $(VENV)/.has-lab: pyproject.toml | $(BIN)/pip
 	$(PIP_INSTALL) ".[ort]" || echo "The real ONNX Runtime's WebGPU provider did not install. Only lesson 9 needs it."
 	@touch $@
 
+# uv installs these 150 packages five times as fast as pip.
 $(VENV)/.has-test: pyproject.toml | $(BIN)/pip
-	$(PIP_INSTALL) ".[test]"
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test]"
 	@touch $@
 
 $(VENV)/.has-bench: pyproject.toml | $(BIN)/pip

@@ -43,5 +43,6 @@ def describe(node: ir.Node) -> str:
     return f"node {node.name!r} ({operator}, version {version_of(node)})"
 
 
+@functools.cache  # numpy spells out a type's name anew each time
 def type_name(dtype: ir.DataType) -> str:
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name

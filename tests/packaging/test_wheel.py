@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 def site(tmp_path_factory):
     """A folder into which pip has installed the project's wheel, and nothing else."""
     folder = tmp_path_factory.mktemp("site")
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, ROOT], check=True)
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+    subprocess.run([*install, "--target", folder, ROOT], check=True)
     return folder
 
 
