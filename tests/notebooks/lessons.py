@@ -57,5 +57,5 @@ def blemishes(notebook):
 
 
 def _whole(path):
-    """A node called "norm/root/mean" is not the folder /root/."""
+    """Nodes' names have slashes too, and a part of one may be spelled like a folder."""
     return rf"(?<!\w){re.escape(path)}"

@@ -43,14 +43,17 @@ class KernelCall:
         return None if does_its_body else kernel.function, signature_of(node)
 
     @property
+    def _active_tuner(self) -> Tuner | None:
+        return self._tuner if self._tuner and self._tuner.has_a_say else None
+
+    @property
     def takes_any_size(self) -> bool:
         """Whether it may be given a `Size`. A user's kernel expects ints, and tuning looks problems up by name."""
-        return self._is_built_in and not (self._tuner and self._tuner.has_a_say)
+        return self._is_built_in and self._active_tuner is None
 
     def planning(self) -> Callable[..., tuple[list[Dispatch], Any]]:
         """From inputs to the kernel's dispatches and what it returned. Later changes of the session pass it by."""
-        tuner = self._tuner if self._tuner and self._tuner.has_a_say else None
-        target, may_append = self._workspace.target, self._workspace.may_append
+        target, tuner, may_append = self._workspace.target, self._active_tuner, self._workspace.may_append
         function, arguments = self._kernel.function, self._arguments
 
         def plan(*inputs: Any) -> tuple[list[Dispatch], Any]:

@@ -130,10 +130,14 @@ class Joined:
             for block in tenants:
                 block.buffer = number
         starts = [0, *itertools.accumulate(len(plan.made) for plan in plans)]
-        places = [[starts[block.source[0]] + block.source[1] for block in tenants] for tenants in scratch]
-        self._made_places = [starts[block.source[0]] + block.source[1] for block in self.outputs + self.frozen]
-        self._tenants = [itemgetter(each[0], *each) for each in places]
-        """These two pick from all the storages that the plans make, in order."""
+
+        def places(blocks: Sequence[Block]) -> list[int]:
+            """Among all the storages that the plans make, in order."""
+            return [starts[step] + place for step, place in (block.source for block in blocks)]
+
+        self._made_places = places(self.outputs + self.frozen)
+        # The first comes twice, because an itemgetter of one place gives no tuple.
+        self._tenants = [itemgetter(each[0], *each) for each in map(places, scratch)]
         self._fixed_sizes = [*(block.source.nbytes for block in self.weights), *[FAULT_BYTES] * len(faults)]
 
     def _outline(self, bindings: list[list[tuple[Block, int]]], used: Sequence[Block], segment_bytes: int) -> Outline:

@@ -12,7 +12,7 @@ from ortwgpu.providers.webgpu.tape.general import Called, Descriptions, Facts, G
 from ortwgpu.providers.webgpu.tape.plans import Form, Later, NodePlan, plan_of
 from ortwgpu.providers.webgpu.tape.workspace import Workspace
 
-FEWEST_SAMPLES = 3
+_FEWEST_SAMPLES = 3
 """Plans of one form before a general one is made, which costs as much as fifteen of them."""
 _MOST_SAMPLES = 12
 _MOST_ATTEMPTS = 12
@@ -56,7 +56,7 @@ class Planner:
     def _learn_from(self, facts: Facts, plan: NodePlan) -> None:
         samples = [each for form, each in self._samples if form is plan.form and differ_only_in_sizes(each, facts)]
         self._samples.append((plan.form, facts))
-        if len(samples) + 1 < FEWEST_SAMPLES:
+        if len(samples) + 1 < _FEWEST_SAMPLES:
             return
         self._attempts_left -= 1
         try:
