@@ -233,7 +233,9 @@ def test_the_model_or_an_option_keeps_every_sum_in_float32(accuracy_level, optio
 
 
 @pytest.mark.usefixtures("gpu_layout")
-@pytest.mark.parametrize(("bits", "zero_points", "accuracy_level"), [(4, True, 4), (8, False, 4), (4, False, 3)])
+@pytest.mark.parametrize(
+    ("bits", "zero_points", "accuracy_level"), [(4, True, 4), (4, False, 4), (8, False, 4), (4, False, 3)]
+)
 def test_only_accuracy_level_4_lets_activations_be_rounded_to_bytes(bits, zero_points, accuracy_level):
     feeds = {"x": normal(70, 128) * np.float32(10.0 ** np.linspace(-20, 20, 70))[:, None]}
     feeds["x"][1], feeds["x"][2, 5] = 0, np.nan

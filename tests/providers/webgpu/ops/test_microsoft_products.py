@@ -36,7 +36,7 @@ def check_few_bits(rows, depth, columns, bits=4, zero_points=None, dtype=np.floa
     zeros = {
         None: None,
         "packed": rng.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8),
-        "float": rng.integers(0, 2**bits, (columns, blocks)).astype(dtype),
+        "float": rng.uniform(0, 2**bits - 1, (columns, blocks)).astype(dtype),
     }
     weights, scales = rng.integers(0, 256, (columns, blocks, 2 * bits), np.uint8), normal(columns, blocks) / 2**bits
     inputs = normal(1, rows, depth, dtype=dtype), weights, scales.astype(dtype), zeros[zero_points], None

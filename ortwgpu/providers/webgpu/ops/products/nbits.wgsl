@@ -15,10 +15,14 @@ $$ else
 $$ endif
 }
 
-// Four weights of a word, before their scale. Converting integers is slow, so the bits go straight into the top of the
-// mantissa of {{ 2 ** bits }}.0, which gives {{ 2 ** bits }} more than the weight.
+$$ set span = 16 if "zero_points" not in tensors or tensors.zero_points.computed == "u32" else bits
+// Four weights of a word, before their scale. Converting integers is slow, so a weight's bits go straight into the
+// mantissa of the power of two in which their lowest counts 1. That gives the power plus the weight. One shift brings
+// {{ span }} bits there: 16, unless a zero point may have a fraction, which a larger power would round away.
 fn four_weights(word: u32, quad: u32, zero_point: f32) -> vec4f {
-    let shifts = (4u * quad + vec4(0u, 1u, 2u, 3u)) * {{ bits }}u;
-    let mantissas = ((vec4(word) >> shifts) & vec4({{ 2 ** bits - 1 }}u)) << vec4({{ 23 - bits }}u);
-    return bitcast<vec4f>(mantissas | vec4({{ 127 + bits }}u << 23u)) - ({{ 2 ** bits }}.0 + zero_point);
+    let starts = (4u * quad + vec4(0u, 1u, 2u, 3u)) * {{ bits }}u;
+    let shifted = (vec4(word) >> (starts / {{ span }}u * {{ span }}u)) << vec4({{ 23 - span }}u);
+    let places = starts % {{ span }}u + {{ 23 - span }}u;
+    let powers = (150u - places) << vec4(23u);
+    return bitcast<vec4f>((shifted & (vec4({{ 2 ** bits - 1 }}u) << places)) | powers) - (bitcast<vec4f>(powers) + zero_point);
 }

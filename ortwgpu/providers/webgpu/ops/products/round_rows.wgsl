@@ -10,7 +10,8 @@ $$ endfor
     let top = max(max(max(largest.x, largest.y), max(largest.z, largest.w)), 1e-30);
     // Bytes have no NaN, so the scale carries it.
     let total = dot(sum, vec4(1.0));
-    set_scales(i, select(top / 127.0, total, is_nan(total)));
+    // Without its last two bits, a scale times the OFFSET of nbits_bytes.wgsl is exact, and zero stays zero.
+    set_scales(i, select(bitcast<f32>(bitcast<u32>(top / 127.0) & ~3u), total, is_nan(total)));
 $$ for first in (0, 4)
     set_y(2u * i + {{ first // 4 }}u, vec4(
 $$ for quad in (first, first + 2)
