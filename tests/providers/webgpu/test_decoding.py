@@ -234,14 +234,16 @@ def test_the_model_or_an_option_keeps_every_sum_in_float32(accuracy_level, optio
 
 @pytest.mark.usefixtures("gpu_layout")
 @pytest.mark.parametrize(
-    ("bits", "zero_points", "accuracy_level"), [(4, True, 4), (4, False, 4), (8, False, 4), (4, False, 3)]
+    ("bits", "zero_points", "accuracy_level", "columns"),
+    [(4, True, 4, 4100), (4, False, 4, 8200), (8, False, 4, 4100), (4, False, 3, 4100)],
+    ids=["zero points", "large tiles", "8 bits", "level 3"],
 )
-def test_only_accuracy_level_4_lets_activations_be_rounded_to_bytes(bits, zero_points, accuracy_level):
+def test_only_accuracy_level_4_lets_activations_be_rounded_to_bytes(bits, zero_points, accuracy_level, columns):
     feeds = {"x": normal(70, 128) * np.float32(10.0 ** np.linspace(-20, 20, 70))[:, None]}
     feeds["x"][1], feeds["x"][2, 5] = 0, np.nan
     exact, loose = (Layer(bits, np.float32, 64, zero_points, level) for level in (0, accuracy_level))
     exact, loose = (
-        model_from_text(f"y = {each.product('x', 128, 4100)}", feeds, each.constants) for each in (exact, loose)
+        model_from_text(f"y = {each.product('x', 128, columns)}", feeds, each.constants) for each in (exact, loose)
     )
     session = webgpu_session(loose, limits="browser")
     got, want = np.float64(session.run(None, feeds)[0]), np.float64(ort_results(exact, feeds)[0])

@@ -24,7 +24,7 @@ CHOICES = [
     ((128, 384, 384), "float32", "4x4 threads of 4x4, direct 16"),
     ((16, 1536, 384), "float32", "2x4 threads of 4x4, direct 32"),
     ((1, 768, 768), "float32", "1x8 threads of 1x4, direct 32"),
-    ((4096, 384, 1536), "float16", "8x16 threads of 8x4, staged 64 in halves"),
+    ((4096, 384, 1536), "float16", "8x16 threads of 8x4, staged 32 in halves"),
     ((512, 384, 1536), "float16", "8x16 threads of 4x4, staged 64 in halves"),
 ]
 

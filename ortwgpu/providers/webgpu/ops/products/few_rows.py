@@ -60,7 +60,7 @@ def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple
     if target.is_software:
         return quads, 1, 8
     pieces = math.ceil(depth / (4 * quads))
-    turns = math.ceil(pieces / (32 if is_large else 256 // teams))
+    turns = math.ceil(pieces / (256 // teams))
     return quads, max(math.ceil(pieces / turns), 4), teams
 
 

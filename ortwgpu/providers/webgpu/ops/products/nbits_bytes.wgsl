@@ -30,8 +30,8 @@ $$ endif
 $$ endif
 }
 
-fn multiply(a: Chunk, b: Chunk, sum: Sum) -> Sum {
-    return sum + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+fn multiply(a: Chunk, b: Chunk, word: u32, sum: Sum) -> Sum {
+    return sum + dot4I8Packed(a[word], b[word]);
 }
 
 fn widen(sum: Sum, scale: f32) -> f32 {

@@ -26,8 +26,13 @@ $$ endfor
     return Chunk(vec4(pair0, pair1), vec4(pair2, pair3));
 }
 
-fn multiply(a: Chunk, b: Chunk, sum: Sum) -> Sum {
-    return fma(a.high.zw, b.high.zw, fma(a.high.xy, b.high.xy, fma(a.low.zw, b.low.zw, fma(a.low.xy, b.low.xy, sum))));
+fn pair_of(chunk: Chunk, word: u32) -> Pair {
+    let four = select(chunk.low, chunk.high, word >= 2u);
+    return select(four.xy, four.zw, word % 2u == 1u);
+}
+
+fn multiply(a: Chunk, b: Chunk, word: u32, sum: Sum) -> Sum {
+    return fma(pair_of(a, word), pair_of(b, word), sum);
 }
 
 fn widen(sum: Sum, scale: f32) -> f32 {

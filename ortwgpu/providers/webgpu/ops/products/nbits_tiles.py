@@ -34,7 +34,7 @@ class _Tile(NamedTuple):
         return math.ceil(rows / self.height) * math.ceil(columns / self.width)
 
 
-_LARGE, _MEDIUM, _SMALL = _Tile(8, 16, 8, 8), _Tile(16, 8, 4, 8), _Tile(8, 8, 4, 4)
+_LARGE, _MEDIUM, _SMALL = _Tile(16, 8, 4, 16), _Tile(16, 8, 4, 8), _Tile(8, 8, 4, 4)
 _ENOUGH_TILES = 128
 _NEEDS_FLOAT32, _ALLOWS_BYTES = 1, 4
 """Values of `accuracy_level`."""

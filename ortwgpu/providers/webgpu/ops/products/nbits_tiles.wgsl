@@ -82,13 +82,16 @@ $$ for r in range(tile.rows)
         {% for step in range(steps) %}let a{{ r }}_{{ step }} = (*strip).a[{{ step * a_stride + r * tile.lanes_m }}u + lane_m]; {% endfor %}
         let row_scale{{ r }} = {{ "(*strip).row_scales[%du + lane_m]" % (r * tile.lanes_m) if in_bytes else "1.0" }};
 $$ endfor
+        // The rows take turns, so that no instruction waits for the one before it.
 $$ for c in range(tile.columns)
         {
             {% for step in range(steps) %}let b{{ step }} = (*strip).b[{{ step * width + c * tile.lanes_n }}u + lane_n]; {% endfor %}
             let scale = (*strip).column_scales[{{ c * tile.lanes_n }}u + lane_n];
-$$ for r in range(tile.rows)
-            total{{ r }}_{{ c }} += scale * widen({% for step in range(steps) | reverse %}multiply(a{{ r }}_{{ step }}, b{{ step }}, {% endfor %}ZERO{{ ")" * steps }}, row_scale{{ r }});
+            {% for r in range(tile.rows) %}var sum{{ r }} = ZERO; {% endfor %}
+$$ for word in range(4 * steps)
+            {% for r in range(tile.rows) %}sum{{ r }} = multiply(a{{ r }}_{{ word // 4 }}, b{{ word // 4 }}, {{ word % 4 }}u, sum{{ r }}); {% endfor %}
 $$ endfor
+            {% for r in range(tile.rows) %}total{{ r }}_{{ c }} += scale * widen(sum{{ r }}, row_scale{{ r }}); {% endfor %}
         }
 $$ endfor
         {{ "workgroupBarrier();" if sides == 1 }}

@@ -81,8 +81,8 @@ class Tile(NamedTuple):
 LARGE, MEDIUM, SMALL = Tile(8, 16, 8, 8, depth=16), Tile(8, 16, 8, 4, depth=16), Tile(8, 16, 4, 4, depth=32)
 NARROW_TILES = Tile(64, 2, 2, 4, depth=16), Tile(32, 4, 4, 4, depth=16), Tile(16, 8, 4, 4, depth=16)
 IN_HALVES = {
-    LARGE: Tile(8, 16, 8, 4, depth=64, in_halves=True),
-    MEDIUM: Tile(8, 16, 8, 4, depth=64, in_halves=True),
+    LARGE: Tile(8, 16, 8, 4, depth=32, in_halves=True),
+    MEDIUM: Tile(8, 16, 8, 4, depth=32, in_halves=True),
     SMALL: Tile(8, 16, 4, 4, depth=64, in_halves=True),
 }
 SHARING_8, SHARING_16, SHARING_32 = (
