@@ -17,16 +17,15 @@ fn unpack_chunk(column: Column, step: u32) -> Chunk {
 $$ if bits == 8
     let at = 4u * step;
     return vec4(column.words[at], column.words[at + 1u], column.words[at + 2u], column.words[at + 3u]) ^ vec4(0x80808080u);
-$$ else
+$$ elif in_high_halves
     let words = vec2(column.words[2u * step], column.words[2u * step + 1u]);
-$$ if in_high_halves
     // In the high half of a signed byte, with its top bit flipped, a weight counts 16 * (weight - 8).
     return ((words.xxyy << vec4(4u, 0u, 4u, 0u)) & vec4(0xf0f0f0f0u)) ^ vec4(0x80808080u);
 $$ else
+    let words = vec2(column.words[2u * step], column.words[2u * step + 1u]);
     let bytes = (words.xxyy >> vec4(0u, 4u, 0u, 4u)) & vec4(0x0f0f0f0fu);
     // Adding 128 first keeps a byte from borrowing from the next.
     return (bytes + (128u - u32(column.zero_point)) * 0x01010101u) ^ vec4(0x80808080u);
-$$ endif
 $$ endif
 }
 

@@ -40,6 +40,7 @@ fn run(group: u32, thread: u32) {
     let first_row = group % tiles_m * {{ height }}u;
     let first_column = group / tiles_m * {{ width }}u;
     // Threads that run together cover a near square, so they read few different chunks.
+    // For tiles eight lanes wide, `thread % 8u` and `thread / 8u` are equal to these, but 5% slower on an H100.
     let lane_n = thread % 8u + thread / {{ 8 * tile.lanes_m }}u * 8u;
     let lane_m = thread / 8u % {{ tile.lanes_m }}u;
     // Rows and columns past the last redo it. The next strips travel into registers while these are multiplied.
