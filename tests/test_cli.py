@@ -98,6 +98,6 @@ def test_adapters_lists_each_one(capsys):
 
 
 def test_without_adapters_it_says_how_to_get_one(monkeypatch, capsys):
-    monkeypatch.setattr("ortwgpu.devices.native.adapters.find_adapters", list)
+    monkeypatch.setattr("ortwgpu.devices.native.wgpu_library.Wgpu.adapters", lambda _: [])
     assert main(["adapters"]) == 1
     assert "mesa-vulkan-drivers" in capsys.readouterr().err

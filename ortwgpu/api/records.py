@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ortwgpu.support.displayable import Displayable, Table, display
 from ortwgpu.support.errors import InvalidArgument, did_you_mean
@@ -214,6 +214,24 @@ class Stages(Displayable, tuple[Stage, ...]):
         return by_name[key]
 
 
+MATRIX_FEATURE = "chromium-experimental-subgroup-matrix"
+
+
+class MatrixUnit(NamedTuple):
+    """In one step, a subgroup of `lanes` threads adds the product of two float16 matrices, m × k and k × n, to
+    float32 sums."""
+
+    m: int
+    n: int
+    k: int
+    lanes: int
+    pins_lanes: bool = False
+    """Whether a shader must ask for that size of subgroup."""
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.k}x{self.n}"
+
+
 @dataclass(frozen=True, repr=False)
 class Adapter(Displayable):
     """A GPU as WebGPU sees it, or software that plays one, with WebGPU's names for its limits and features."""
@@ -225,6 +243,10 @@ class Adapter(Displayable):
     is_software: bool
     limits: Mapping[str, int]
     features: frozenset[str]
+    matrix_unit: MatrixUnit | None = None
+    """What its tensor cores multiply, if the device reaches them."""
+    library: str = ""
+    """"Dawn" on the device of that name."""
 
 
 @dataclass(frozen=True)

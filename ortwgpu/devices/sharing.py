@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ortwgpu.api.records import Adapter
@@ -17,10 +18,15 @@ from ortwgpu.support.imports import finishing_imports
 
 if TYPE_CHECKING:
     from ortwgpu.devices.browser.link import BrowserLink
+    from ortwgpu.devices.native.library import Found, Library
 
 _why_none = (
     "On Debian or Ubuntu, `sudo apt-get install libvulkan1 mesa-vulkan-drivers` gives one, even without a GPU. "
     "On Windows and macOS, update the graphics driver or the system."
+)
+_NONE_FOR_DAWN = (
+    "Dawn finds no adapter. It needs a newer driver than wgpu does, and refuses Mesa 22. "
+    'Leave the option device at "auto".'
 )
 
 _opening = threading.Lock()
@@ -58,18 +64,32 @@ def why_no_adapter() -> str:
     return _why_none
 
 
-def _adapters() -> list[tuple[Adapter, str]]:
-    global _owner, _why_none
+def _library(kind: str) -> Library:
+    """Their modules are slow to import, so they wait until a device is wanted."""
+    global _owner
     check_process()
-    with _opening:
-        try:
-            with finishing_imports():
-                from ortwgpu.devices.native.adapters import find_adapters
-        except EPFail as error:  # wgpu's library does not load, but the CPU and a browser still work
-            _why_none = error.message
-            return []
-        _owner = os.getpid()
-        return [(adapter, kind) for adapter, kind, _ in find_adapters()]
+    with _opening, finishing_imports():
+        if kind == "dawn":
+            from ortwgpu.devices.native.dawn_library import library
+        else:
+            from ortwgpu.devices.native.wgpu_library import library  # type: ignore[assignment]
+        opened, _owner = library(), os.getpid()
+        return opened
+
+
+def _adapters() -> list[Found]:
+    global _why_none
+    check_process()
+    try:
+        return _library("native").adapters()
+    except EPFail as error:  # wgpu's library does not load, but the CPU and a browser still work
+        _why_none = error.message
+        return []
+
+
+def has_dawn() -> bool:
+    """Whether the extra `dawn` is installed."""
+    return importlib.util.find_spec("wgpudawn") is not None
 
 
 def use_link(opened: BrowserLink | None) -> None:
@@ -79,7 +99,7 @@ def use_link(opened: BrowserLink | None) -> None:
 
 def native_adapters() -> list[Adapter]:
     """The fastest kind first."""
-    return [adapter for adapter, _ in _adapters()]
+    return [each.adapter for each in _adapters()]
 
 
 def list_adapters() -> list[Adapter]:
@@ -96,26 +116,42 @@ def find_device(kind: str = "auto", index: int | None = None, low_power: bool = 
         if link is None:
             raise EPFail('The option device is "browser", but no link is open. Call ortwgpu.connect_browser() first.')
         return link.shared_device()
-    adapters = _adapters()
+    adapters = _library(kind).adapters() if kind == "dawn" else _adapters()
     if not adapters and not offered:
-        raise EPFail(f"There is no WebGPU adapter. {why_no_adapter()}")
+        raise EPFail(_NONE_FOR_DAWN if kind == "dawn" else f"There is no WebGPU adapter. {why_no_adapter()}")
     if index is None:
-        integrated = [position for position, (_, each) in enumerate(adapters) if each == "IntegratedGPU"]
+        integrated = [position for position, each in enumerate(adapters) if each.kind == "IntegratedGPU"]
         index = integrated[0] if low_power and integrated else 0
     if index >= len(offered) + len(adapters):
-        known = ", ".join(f"{position} is {each.name}" for position, each in enumerate(offered + native_adapters()))
+        names = [each.name for each in offered] + [each.adapter.name for each in adapters]
+        known = ", ".join(f"{position} is {name}" for position, name in enumerate(names))
         raise InvalidArgument(f"There is no adapter with adapterIndex {index}: {known}.")
     index -= len(offered)
-    kind = "native" if kind == "auto" else kind
-    name, adapter = str(index) if kind == "native" else f"{kind}:{index}", adapters[index][0]
+    if kind == "auto":
+        twin = _index_for_dawn(adapters, index)
+        return find_device("native", index) if twin is None else find_device("dawn", twin)
+    name, adapter = str(index) if kind == "native" else f"{kind}:{index}", adapters[index].adapter
+    open_device = _device_class(kind)
     with _opening:
         if name not in _shared:
-            _shared[name] = SharedDevice(name, adapter, functools.partial(_device_class(kind), adapter))
+            _shared[name] = SharedDevice(name, adapter, functools.partial(open_device, adapter))
         return _shared[name]
 
 
+def _index_for_dawn(adapters: Sequence[Found], index: int) -> int | None:
+    """Where Dawn lists the same hardware GPU, if it is installed and does. A machine may have several of one name."""
+    adapter = adapters[index].adapter
+    if adapter.is_software or not has_dawn():
+        return None
+
+    def namesakes(found: Sequence[Found]) -> list[int]:
+        named = [(each.adapter.name, each.adapter.backend) for each in found]
+        return [position for position, each in enumerate(named) if each == (adapter.name, adapter.backend)]
+
+    return dict(zip(namesakes(adapters), namesakes(_library("dawn").adapters()))).get(index)
+
+
 def _device_class(kind: str) -> Callable[[Adapter], Device]:
-    """Their modules are slow to import, so they wait until a device is wanted."""
     with finishing_imports():
         if kind == "plain":
             from ortwgpu.devices.plain import PlainDevice
@@ -123,14 +159,16 @@ def _device_class(kind: str) -> Callable[[Adapter], Device]:
             return PlainDevice
         from ortwgpu.devices.native.device import NativeDevice
 
-        return NativeDevice
+    return functools.partial(NativeDevice, _library(kind))
 
 
 def warm_up() -> None:
     """Start opening the default device on another thread. If that fails, it fails again where the device is needed."""
     global _owner
     if _owner is None:
-        with contextlib.suppress(EPFail):
-            _device_class("native")
+        with contextlib.suppress(EPFail), finishing_imports():
+            import ortwgpu.devices.native.device  # another thread must not be the first to import what this one needs
+            import ortwgpu.devices.native.wgpu_library  # noqa: F401
+
             _owner = os.getpid()
             Job(find_device)

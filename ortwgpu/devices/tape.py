@@ -25,6 +25,11 @@ class Program(NamedTuple):
     """Whether it stays in bounds by itself, so that a device may leave out its own checks."""
 
 
+def with_subgroups_enabled(source: str) -> str:
+    """wgpu refuses the line that Dawn and browsers need for subgroups. It joins the first line, so that none moves."""
+    return f"enable subgroups; {source}" if "subgroup" in source else source
+
+
 class Command(NamedTuple):
     """One dispatch."""
 

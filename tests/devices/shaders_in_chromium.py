@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from ortwgpu.devices.browser.device import for_a_browser
+from ortwgpu.devices.tape import with_subgroups_enabled
 from ortwgpu.providers.webgpu.codegen.shaders import without_int64
 from tests.devices.browser import WEBGPU_FLAGS, chromium_path
 
@@ -39,7 +39,7 @@ def as_chromium_gets_it(source):
     source = without_int64(source)
     if "enable f16;" in source:
         source = source.replace("enable f16;", "") + "alias f16 = f32;"
-    return for_a_browser(source)
+    return with_subgroups_enabled(source)
 
 
 def first_errors(sources):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ortwgpu
-from ortwgpu.devices.native import calls, header, prepared
+from ortwgpu.devices.native import header, prepared, wgpu_library
 from ortwgpu.devices.native.receipts import COUNTER_BYTES
 from ortwgpu.providers.trace import Trace
 from tests.oracle import model_of, node, normal, webgpu_session
@@ -20,7 +20,8 @@ FEEDS = {"x": normal(2, 4)}
 
 
 def test_everything_that_we_call_is_declared_and_in_the_library():
-    text = "".join(path.read_text(encoding="utf-8") for path in Path(header.__file__).parent.glob("*.py"))
+    files = [path for path in Path(header.__file__).parent.glob("*.py") if "dawn" not in path.name]
+    text = "".join(path.read_text(encoding="utf-8") for path in files)
     names = set(re.findall(r"\blib\.(\w+)", text))
     assert len(names) > 30
     assert [name for name in names if not hasattr(header.lib, name)] == []
@@ -96,7 +97,7 @@ def test_a_submit_that_the_system_ends_gives_an_error_and_no_stale_result(monkey
     def submit(queue, count, commands):  # the tape takes two, and the read a third
         header.lib.wgpuQueueSubmit(queue, count * (next(submits) != dropped), commands)
 
-    monkeypatch.setattr(calls, "lib", Library(wgpuQueueSubmit=submit))
+    monkeypatch.setattr(wgpu_library.library(), "lib", Library(wgpuQueueSubmit=submit))
     with pytest.raises(ortwgpu.OrtError, match="unfinished"):
         session.run(None, FEEDS)
     np.testing.assert_array_equal(session.run(None, FEEDS)[0], right)
@@ -107,7 +108,7 @@ def test_no_wait_blocks(monkeypatch):
         assert not blocks
         return header.lib.wgpuDevicePoll(device, blocks, index)
 
-    monkeypatch.setattr(calls, "lib", Library(wgpuDevicePoll=poll))
+    monkeypatch.setattr(wgpu_library.library(), "lib", Library(wgpuDevicePoll=poll))
     x = np.ones(2**24, np.float32)
     assert webgpu_session(model_of([node("Neg", ["x"], ["y"])], {"x": x})).run(None, {"x": x})[0].sum() == -(2**24)
     assert len(kernel_events(chain_of(3))[1]) == 3
@@ -118,7 +119,7 @@ def test_heavy_dispatches_go_in_submits_of_their_own(monkeypatch):
     session = webgpu_session(model_of(nodes, {"x": normal(8, 8)}, dynamic=True))
     submits = []
     library = Library(wgpuQueueSubmit=lambda *given: submits.append(header.lib.wgpuQueueSubmit(*given)))
-    monkeypatch.setattr(calls, "lib", library)
+    monkeypatch.setattr(wgpu_library.library(), "lib", library)
     monkeypatch.setattr(prepared, "MOST_EFFORT", 3 * 256**3)
     for size, count in (32, 1), (256, 4):
         submits.clear()

@@ -15,7 +15,7 @@ from ortwgpu.devices.browser.memory import PageMemory
 from ortwgpu.devices.browser.page import Answer, BrowserPage
 from ortwgpu.devices.jobs import Job
 from ortwgpu.devices.protocol import Range, Timing, Trip
-from ortwgpu.devices.tape import Outline, Program, Tape
+from ortwgpu.devices.tape import Outline, Program, Tape, with_subgroups_enabled
 from ortwgpu.support.errors import EPFail
 
 _MOST_PIPELINES = 1024
@@ -26,11 +26,6 @@ _CLOCKS = (
     "the page's wall clock; the browser gives no timestamps, so " + _REPEATED,
 )
 """In the order of `script/timer.js`."""
-
-
-def for_a_browser(source: str) -> str:
-    """wgpu refuses the line that a browser needs for subgroups. It joins the first line, so that none moves."""
-    return f"enable subgroups; {source}" if "subgroup" in source else source
 
 
 def _timing_in(data: bytearray) -> Timing:
@@ -76,7 +71,9 @@ class BrowserDevice:
     def compile(self, program: Program) -> _Compilation:
         known = self._pipelines.get(program)
         if known is None:
-            source = for_a_browser(program.source) if "subgroups" in self.page.adapter.features else program.source
+            source = (
+                with_subgroups_enabled(program.source) if "subgroups" in self.page.adapter.features else program.source
+            )
             answer = self.page.ask("compile", source, program.writable)
             known = self._pipelines[program] = _Compilation(self.page, answer)
         self._pipelines.move_to_end(program)

@@ -1,6 +1,6 @@
-"""wgpu's private C functions, with their descriptors and errors spelled in Python.
+"""WebGPU's C functions, with their descriptors and errors spelled in Python.
 
-The public classes cost 7 to 10 µs a dispatch and 23 µs a bind group, wait for a map on a second thread, and cannot
+wgpu's public classes cost 7 to 10 µs a dispatch and 23 µs a bind group, wait for a map on a second thread, and cannot
 tell that a device is lost, after which a submit aborts the process. Handles here release themselves when dropped;
 nothing is ever destroyed, since encoded work may still refer to it.
 """
@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from ortwgpu.api.records import Adapter
-from ortwgpu.devices.native.adapters import FEATURES, find_adapters, limits_of, text_of
-from ortwgpu.devices.native.header import Handle, ffi, lib
+from ortwgpu.devices.native.library import Handle, Library
 from ortwgpu.devices.protocol import DeviceLost, OutOfDeviceMemory
 from ortwgpu.devices.tape import Grid
 from ortwgpu.support.errors import EPFail
@@ -37,35 +36,31 @@ _SPIN_SECONDS = 0.02
 """Of polling without a pause, since waking from a sleep is slow."""
 _LONGEST_SLEEP_SECONDS = 0.005
 _NUDGE_SECONDS = 2.0
-_NO_RUNTIME_CHECKS = 0
 
 
 class Gpu:
     """One device and its queue. Only `compile` and `write` may be called from several threads at once."""
 
-    _callbacks: list[Any] = []  # noqa: RUF012  # wgpu may call them for as long as the process lives
+    _callbacks: list[Any] = []  # noqa: RUF012  # the library may call them for as long as the process lives
 
-    def __init__(self, adapter: Adapter) -> None:
-        handle = next(handle for each, _, handle in find_adapters() if each is adapter)
+    def __init__(self, library: Library, adapter: Adapter) -> None:
+        ffi, lib = library.ffi, library.lib
+        self.library = library
         self.is_lost = False
         self._spins = not adapter.is_software  # a software adapter needs the core for itself
         self._reported = threading.local()
         self._mapped: list[int] = []
         self._layouts: dict[tuple[bool, ...], tuple[Handle, Handle]] = {}
-        features = ffi.new("WGPUFeatureName[]", [FEATURES[name] for name in adapter.features])
-        limits = limits_of(handle)
-        limits.maxImmediateSize = 0
-        descriptor = ffi.new("WGPUDeviceDescriptor *", {"requiredFeatures": features, "requiredLimits": limits})
-        descriptor.requiredFeatureCount = len(features)
+        descriptor = ffi.new("WGPUDeviceDescriptor *")
         descriptor.deviceLostCallbackInfo.mode = lib.WGPUCallbackMode_AllowSpontaneous
         descriptor.deviceLostCallbackInfo.callback = self._callback("WGPUDeviceLostCallback", self._on_lost)
         descriptor.uncapturedErrorCallbackInfo.callback = self._callback("WGPUUncapturedErrorCallback", self._on_error)
         answers: list[tuple[Handle, str]] = []
         on_device = self._callback(
-            "WGPURequestDeviceCallback", lambda _, d, text, *__: answers.append((d, text_of(text)))
+            "WGPURequestDeviceCallback", lambda _, d, text, *__: answers.append((d, self.library.text_of(text)))
         )
-        lib.wgpuAdapterRequestDevice(
-            handle, descriptor, {"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": on_device}
+        library.request_device(
+            adapter, descriptor, {"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": on_device}
         )
         self._check()
         self._device, message = answers[0]
@@ -75,11 +70,11 @@ class Gpu:
         on_mapped = self._callback("WGPUBufferMapCallback", lambda status, *_: self._mapped.append(status))
         self._map_info = ffi.new("WGPUBufferMapCallbackInfo *", {"mode": lib.WGPUCallbackMode_AllowProcessEvents})
         self._map_info.callback = on_mapped
-        self.nanoseconds_per_tick: float = lib.wgpuQueueGetTimestampPeriod(self._queue)
+        self.nanoseconds_per_tick = library.nanoseconds_per_tick(self._queue)
 
     def _callback(self, signature: str, function: Callable[..., None]) -> Any:
         # An interrupt that arrives during a wait is raised inside the callback, where cffi would swallow it.
-        callback = ffi.callback(signature, function, onerror=lambda _, error, __: self._report(error))
+        callback = self.library.ffi.callback(signature, function, onerror=lambda _, error, __: self._report(error))
         self._callbacks.append(callback)
         return callback
 
@@ -88,10 +83,14 @@ class Gpu:
 
     def _on_lost(self, _device: Handle, _reason: int, message: Any, *_: Any) -> None:
         self.is_lost = True
-        self._report(DeviceLost(f"The WebGPU device was lost: {text_of(message)}"))
+        self._report(DeviceLost(f"The WebGPU device was lost: {self.library.text_of(message)}"))
 
     def _on_error(self, _device: Handle, kind: int, message: Any, *_: Any) -> None:
-        self._report((OutOfDeviceMemory if kind == lib.WGPUErrorType_OutOfMemory else EPFail)(text_of(message)))
+        self._report(
+            (OutOfDeviceMemory if kind == self.library.lib.WGPUErrorType_OutOfMemory else EPFail)(
+                self.library.text_of(message)
+            )
+        )
 
     def _check(self) -> None:
         if (error := self._reported.__dict__.pop("error", None)) is not None:
@@ -100,27 +99,29 @@ class Gpu:
             raise DeviceLost("The WebGPU device was lost.")
 
     def _own(self, handle: Handle, release: Any, size: int = 0) -> Handle:
-        owned = ffi.gc(handle, release, size)
+        owned = self.library.ffi.gc(handle, release, size)
         self._check()
         return owned
 
     def lose(self) -> None:
         """End this device, as a driver reset would."""
-        lib.wgpuDeviceDestroy(self._device)
+        self.library.lib.wgpuDeviceDestroy(self._device)
         self.is_lost = True
 
     def create_buffer(self, size: int, usage: str) -> Handle:
+        ffi, lib = self.library.ffi, self.library.lib
         descriptor = ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": _USAGES[usage]})
         return self._own(lib.wgpuDeviceCreateBuffer(self._device, descriptor), lib.wgpuBufferRelease, size)
 
     def write(self, buffer: Handle, offset: int, data: Any) -> None:
         """Takes effect before the work of the next submit. The size must be a multiple of four."""
-        view = ffi.from_buffer(data)
-        lib.wgpuQueueWriteBuffer(self._queue, buffer, offset, view, len(view))
+        view = self.library.ffi.from_buffer(data)
+        self.library.lib.wgpuQueueWriteBuffer(self._queue, buffer, offset, view, len(view))
         self._check()
 
     def layout(self, writable: tuple[bool, ...]) -> tuple[Handle, Handle]:
         """Bind group and pipeline layouts for these storage buffers, followed by one uniform buffer."""
+        ffi, lib = self.library.ffi, self.library.lib
         if writable not in self._layouts:
             storage = {True: lib.WGPUBufferBindingType_Storage, False: lib.WGPUBufferBindingType_ReadOnlyStorage}
             kinds = [*(storage[each] for each in writable), lib.WGPUBufferBindingType_Uniform]
@@ -145,31 +146,28 @@ class Gpu:
 
     def compile(self, source: str, pipeline_layout: Handle, trusted: bool) -> Handle:
         """A `trusted` shader gets no added bounds checks and loop counters."""
-        code, entry = ffi.from_buffer(source.encode()), ffi.from_buffer(b"main")
-        wgsl = ffi.new("WGPUShaderSourceWGSL *", {"code": {"data": code, "length": len(code)}})
-        wgsl.chain.sType = lib.WGPUSType_ShaderSourceWGSL
-        descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.cast("WGPUChainedStruct *", wgsl)})
-        if trusted:
-            handle = lib.wgpuDeviceCreateShaderModuleTrusted(self._device, descriptor, _NO_RUNTIME_CHECKS)
-        else:
-            handle = lib.wgpuDeviceCreateShaderModule(self._device, descriptor)
-        module = self._own(handle, lib.wgpuShaderModuleRelease)
+        ffi, lib = self.library.ffi, self.library.lib
+        entry = ffi.from_buffer(b"main")
+        module = self._own(self.library.shader_module(self._device, source, trusted), lib.wgpuShaderModuleRelease)
         compute = {"module": module, "entryPoint": {"data": entry, "length": len(entry)}}
         descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": pipeline_layout, "compute": compute})
         return self._own(lib.wgpuDeviceCreateComputePipeline(self._device, descriptor), lib.wgpuComputePipelineRelease)
 
     def bind(self, group_layout: Handle, ranges: Sequence[tuple[Handle, int, int]]) -> Handle:
         """A range is a buffer, an offset and a size."""
+        ffi, lib = self.library.ffi, self.library.lib
         entries = ffi.new("WGPUBindGroupEntry[]", [(ffi.NULL, slot, *each) for slot, each in enumerate(ranges)])
         descriptor = ffi.new("WGPUBindGroupDescriptor *", (ffi.NULL, (ffi.NULL, 0), group_layout, len(ranges), entries))
         return self._own(lib.wgpuDeviceCreateBindGroup(self._device, descriptor), lib.wgpuBindGroupRelease)
 
     def encoder(self) -> Handle:
         """Good for one submit."""
+        ffi, lib = self.library.ffi, self.library.lib
         return self._own(lib.wgpuDeviceCreateCommandEncoder(self._device, ffi.NULL), lib.wgpuCommandEncoderRelease)
 
     def encode_pass(self, encoder: Handle, launches: Iterable[Launch], ticks: tuple[Handle, int] | None = None) -> None:
         """`ticks` is a query set and a place in it, for the pass's first and last tick."""
+        ffi, lib = self.library.ffi, self.library.lib
         descriptor = ffi.NULL
         if ticks is not None:
             writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, *ticks, ticks[1] + 1))
@@ -184,17 +182,19 @@ class Gpu:
         lib.wgpuComputePassEncoderEnd(compute)
 
     def encode_copy(self, encoder: Handle, source: Handle, start: int, target: Handle, offset: int, size: int) -> None:
-        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, start, target, offset, size)
+        self.library.lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source, start, target, offset, size)
 
     def create_queries(self, count: int) -> Handle:
         """Releasing a query set destroys it, so it must live as long as the commands that write to it."""
+        ffi, lib = self.library.ffi, self.library.lib
         descriptor = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp, "count": count})
         return self._own(lib.wgpuDeviceCreateQuerySet(self._device, descriptor), lib.wgpuQuerySetRelease)
 
     def encode_resolve(self, encoder: Handle, queries: Handle, count: int, target: Handle) -> None:
-        lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, count, target, 0)
+        self.library.lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, count, target, 0)
 
     def submit(self, encoder: Handle) -> None:
+        ffi, lib = self.library.ffi, self.library.lib
         # Finished only now: wgpu never frees a command buffer that is dropped unsubmitted, nor what it refers to.
         commands = self._own(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
         lib.wgpuQueueSubmit(self._queue, 1, [commands])
@@ -202,13 +202,13 @@ class Gpu:
     def start_reading(self, staging: Handle, size: int) -> None:
         """From here until `finish_reading`, submitting work that uses `staging` would abort the process."""
         self._mapped.clear()
-        lib.wgpuBufferMapAsync(staging, _MAP_READ, 0, size, self._map_info[0])
+        self.library.lib.wgpuBufferMapAsync(staging, _MAP_READ, 0, size, self._map_info[0])
 
     def wait_for_reading(self) -> None:
         """It polls, because on macOS a blocking wait may never return. Stop then acts at once, too."""
         began = nudged = time.perf_counter()
         while True:
-            lib.wgpuDevicePoll(self._device, False, ffi.NULL)  # what this returns does not tell that work is done
+            self.library.poll(self._device)
             self._check()
             if self._mapped:
                 return
@@ -221,10 +221,11 @@ class Gpu:
 
     def mapped_bytes(self, staging: Handle, size: int) -> np.ndarray:
         """After `wait_for_reading`. The array is valid until `finish_reading`."""
+        ffi, lib = self.library.ffi, self.library.lib
         if self._mapped[-1:] != [lib.WGPUMapAsyncStatus_Success]:
             self.is_lost = True
             raise DeviceLost(f"The WebGPU device did not give its results back (map status {self._mapped}).")
         return np.frombuffer(ffi.buffer(lib.wgpuBufferGetConstMappedRange(staging, 0, size), size), np.uint8)
 
     def finish_reading(self, staging: Handle) -> None:
-        lib.wgpuBufferUnmap(staging)
+        self.library.lib.wgpuBufferUnmap(staging)

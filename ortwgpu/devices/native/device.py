@@ -13,7 +13,7 @@ import numpy as np
 from ortwgpu.api.records import Adapter
 from ortwgpu.devices.jobs import SHARED_FROM_BYTES, Job, in_parts
 from ortwgpu.devices.native.calls import Gpu
-from ortwgpu.devices.native.header import Handle
+from ortwgpu.devices.native.library import Handle, Library
 from ortwgpu.devices.native.prepared import PreparedOutline
 from ortwgpu.devices.native.readback import Readback
 from ortwgpu.devices.native.receipts import Receipts
@@ -27,8 +27,8 @@ _UPLOAD_BYTES = 32 * 2**20
 
 
 class NativeDevice:
-    def __init__(self, adapter: Adapter) -> None:
-        self.gpu = Gpu(adapter)
+    def __init__(self, library: Library, adapter: Adapter) -> None:
+        self.gpu = Gpu(library, adapter)
         self._receipts = Receipts(self.gpu)
         self._readback = Readback(self.gpu, self._receipts)
         self._timer = Timer(self.gpu, self._receipts, self._readback, "timestamp-query" in adapter.features)

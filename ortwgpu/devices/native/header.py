@@ -16,8 +16,6 @@ import cffi
 
 from ortwgpu.support.errors import EPFail
 
-Handle = Any
-
 _PACKAGE = importlib.util.find_spec("wgpu")
 assert _PACKAGE is not None and _PACKAGE.origin, "the wgpu package is not installed"
 _RESOURCES = Path(_PACKAGE.origin).parent / "resources"

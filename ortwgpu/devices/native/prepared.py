@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ortwgpu.devices.native.calls import Gpu, Launch
-from ortwgpu.devices.native.header import Handle
+from ortwgpu.devices.native.library import Handle
 from ortwgpu.devices.native.receipts import Receipts
 from ortwgpu.devices.tape import Grid, Outline, Tape
 

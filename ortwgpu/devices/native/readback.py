@@ -9,7 +9,7 @@ import numpy as np
 
 from ortwgpu.devices.jobs import SHARED_FROM_BYTES, in_parts
 from ortwgpu.devices.native.calls import Gpu
-from ortwgpu.devices.native.header import Handle
+from ortwgpu.devices.native.library import Handle
 from ortwgpu.devices.native.receipts import COUNTER_BYTES, Receipts
 
 

@@ -7,7 +7,7 @@ So each submit ends with a dispatch that adds one to a counter, and each read br
 from __future__ import annotations
 
 from ortwgpu.devices.native.calls import Gpu, Launch
-from ortwgpu.devices.native.header import Handle
+from ortwgpu.devices.native.library import Handle
 from ortwgpu.devices.protocol import DeviceLost
 
 COUNTER_BYTES = 16

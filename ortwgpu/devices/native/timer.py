@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortwgpu.devices.native.calls import Gpu, Launch
-from ortwgpu.devices.native.header import Handle
+from ortwgpu.devices.native.library import Handle
 from ortwgpu.devices.native.prepared import MOST_COMMANDS
 from ortwgpu.devices.native.readback import Readback
 from ortwgpu.devices.native.receipts import Receipts

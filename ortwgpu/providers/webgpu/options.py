@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortwgpu.api.options import parse_flag
-from ortwgpu.api.records import Adapter
+from ortwgpu.api.records import MATRIX_FEATURE, Adapter
 from ortwgpu.support.errors import InvalidArgument, did_you_mean
 
 BROWSER_LIMITS = {
@@ -101,7 +101,7 @@ class WebGpuOptions:
     max_storage_buffers: int = _option("maxStorageBuffersPerShaderStage", _count(4), 0)
     power_preference: str = _option("powerPreference", _one_of("high-performance", "low-power"), "high-performance")
     adapter_index: int | None = _option("adapterIndex", _count(1), None)
-    device: str = _option("device", _one_of("auto", "native", "plain", "browser"), "auto")
+    device: str = _option("device", _one_of("auto", "native", "dawn", "plain", "browser"), "auto")
     split_k: str = _option("splitK", _one_of("auto", "off", "atomic", "ordered"), "auto")
     split_k_slices: int = _option("splitKSlices", _count(2), 0)
     enable_tuning: bool = _option("enableTuning", parse_flag, False)
@@ -151,5 +151,7 @@ class WebGpuOptions:
         }
         caps |= {name: min(value, caps.get(name, value)) for name, value in asked.items() if value}
         limits = {name: min(value, caps.get(name, value)) for name, value in adapter.limits.items()}
-        features = adapter.features - set(TYPE_FEATURES) if self.limits == "browser" else adapter.features
-        return dataclasses.replace(adapter, limits=limits, features=features)
+        if self.limits != "browser":
+            return dataclasses.replace(adapter, limits=limits)
+        features = adapter.features - {*TYPE_FEATURES, MATRIX_FEATURE}
+        return dataclasses.replace(adapter, limits=limits, features=features, matrix_unit=None)

@@ -2,6 +2,12 @@
 $$ if uses_f16
 enable f16;
 $$ endif
+$$ if uses_matrices
+enable chromium_experimental_subgroup_matrix;
+{{ "enable subgroup_size_control;" if "SUBGROUP_SIZE" in kernel }}
+// The compiler cannot see that all threads of a subgroup name the same matrix.
+diagnostic(off, chromium.subgroup_matrix_uniformity);
+$$ endif
 struct Uniforms {
 $$ for name, type in uniforms
     {{ name }}: {{ type }},
@@ -157,15 +163,21 @@ $$ if uses_subgroups
 var<private> subgroup_lane: u32;
 var<private> subgroup_size: u32;
 $$ endif
+$$ if uses_matrices
+var<private> subgroup_index: u32;
+$$ endif
 
 {{ kernel }}
 
 // A grid holds at most 65,535 workgroups a side, so a long one is folded and may overshoot.
-@compute @workgroup_size({{ dispatch.workgroup_size }})
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, @builtin(local_invocation_index) thread: u32{% if uses_subgroups %}, @builtin(subgroup_invocation_id) lane: u32, @builtin(subgroup_size) lanes: u32{% endif %}) {
+@compute @workgroup_size({{ dispatch.workgroup_size }}){{ " @subgroup_size(SUBGROUP_SIZE)" if "SUBGROUP_SIZE" in kernel and uses_matrices }}
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, @builtin(local_invocation_index) thread: u32{% if uses_subgroups %}, @builtin(subgroup_invocation_id) lane: u32, @builtin(subgroup_size) lanes: u32{% endif %}{% if uses_matrices %}, @builtin(subgroup_id) index: u32{% endif %}) {
 $$ if uses_subgroups
     subgroup_lane = lane;
     subgroup_size = lanes;
+$$ endif
+$$ if uses_matrices
+    subgroup_index = index;
 $$ endif
     let group = id.y * grid.x + id.x;
 $$ if dispatch.per_element

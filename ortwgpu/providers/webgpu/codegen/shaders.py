@@ -124,6 +124,7 @@ def generate(dispatch: Dispatch) -> str:
         dispatch=dispatch._replace(storages=()),  # jinja's context is a reference cycle, which must not keep buffers
         kernel=f"{KERNEL_MARK}\n{_library_for(kernel)}\n{kernel.strip()}",
         uses_subgroups=bool(re.search(r"\bsubgroup(_lane|_size|[A-Z]\w*\()", code)),
+        uses_matrices="subgroupMatrix" in code,
         uses_f16=bool(_F16.search(code)) or any(tensor["stored"] == "f16" for tensor in tensors.values()),
     )
     if any(tensor["in_pairs"] for tensor in tensors.values()):

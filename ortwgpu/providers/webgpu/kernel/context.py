@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from ortwgpu.api.records import Adapter
+from ortwgpu.api.records import Adapter, MatrixUnit
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind, Dispatch, Uniforms, make_accessor
 from ortwgpu.providers.webgpu.kernel.sizes import whole
 from ortwgpu.providers.webgpu.kernel.tensor import Room, Shape, Storage, Tensor, derived
@@ -63,6 +63,11 @@ class Target:
     @functools.cached_property
     def lacks(self) -> tuple[str, ...]:
         return tuple(feature for feature in TYPE_FEATURES if feature not in self.adapter.features)
+
+    @property
+    def matrix_unit(self) -> MatrixUnit | None:
+        """The tensor cores that kernels may use."""
+        return self.adapter.matrix_unit if self.options.kernels == "tuned" else None
 
     @property
     def workgroup_bytes(self) -> int:

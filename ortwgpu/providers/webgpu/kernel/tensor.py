@@ -15,7 +15,7 @@ import numpy as np
 
 from ortwgpu.providers.webgpu.kernel.constants import SMALL_BYTES, Constant, Derived, Large, Small, View, leaves
 from ortwgpu.providers.webgpu.kernel.sizes import NoGeneralPlan, Size, remembered
-from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES
+from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES, UINT32
 
 Shape = tuple[int, ...]
 
@@ -161,6 +161,15 @@ class Tensor:
     def has_vectors(self, axis: int = -1) -> bool:
         """Whether the elements along an axis can be read as aligned vec4s."""
         return self.offset % 4 == 0 and not self.storage.is_packed and _has_vectors(self.shape, self.strides, axis)
+
+    def in_words(self) -> Tensor | None:
+        """float16 as uint32, two to a word along the last axis, if a vec4 of those is then aligned. A GPU loads 16
+        bytes as quickly as 8."""
+        steps = (step for size, step in zip(self.shape[:-1], self.strides) if size > 1)
+        if self.strides[-1] != 1 or any(each % 8 for each in (self.offset, self.shape[-1], *steps)):
+            return None
+        shape, strides = (*self.shape[:-1], self.shape[-1] // 2), (*(step // 2 for step in self.strides[:-1]), 1)
+        return Tensor(self.storage, UINT32, shape, strides, self.offset // 2)
 
 
 def derived(

@@ -6,19 +6,50 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ortwgpu.providers.webgpu.kernel.building_blocks import bindings_of
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.formula import calculate, operands
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, broadcast_shapes, collapse
-from ortwgpu.providers.webgpu.kernel.types import FLOAT32
-from ortwgpu.providers.webgpu.ops.attention.attend_layouts import choose_layout
+from ortwgpu.providers.webgpu.kernel.types import FLOAT32, literal
+from ortwgpu.providers.webgpu.ops.attention.attend_layouts import choose_layout, choose_matrix_layout
+from ortwgpu.providers.webgpu.ops.indexing.generate import sequence
 from ortwgpu.providers.webgpu.ops.norms.softmax import softmax
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply, multiply_into, with_vectors
 from ortwgpu.providers.webgpu.ops.reductions.reduce import reduce
 
-_DEEPEST = 256
+DEEPEST = 256
 """A thread holds a query's result in registers, which bounds the head size."""
 _UNCHANGED = Epilogue.storing(FLOAT32)
+
+
+class Span(NamedTuple):
+    """Each query sees the keys from its start up to, but without, its end. Both are int32, broadcast to
+    [batch..., queries, 1], and never fall from one query to the next. Keys that no query sees may hold anything."""
+
+    starts: Tensor | None = None
+    ends: Tensor | None = None
+
+    @property
+    def bounds(self) -> dict[str, Tensor]:
+        return {name: bound for name, bound in self._asdict().items() if bound}
+
+    def hiding(self, k: KernelContext, scores: Tensor) -> Tensor:
+        """Stored scores, with -inf outside the span."""
+        for test, bound in (">=", self.starts), ("<", self.ends):
+            if bound:
+                keys = sequence(k, scores.shape[-1])
+                scores = calculate(k, f"select(-infinity(), a0, a1 {test} a2)", scores, keys, bound)
+        return scores
+
+    def without_leftovers(self, k: KernelContext, values: Tensor) -> Tensor:
+        """With zeros from the last query's end on, since a weight of zero does not hide a NaN."""
+        if self.ends is None or self.ends.size == 0:
+            return values
+        places = sequence(k, values.shape[-2]).view((values.shape[-2], 1))
+        return calculate(k, "select(0.0, a0, a1 < a2)", values, places, self.ends.slice(-2, self.ends.shape[-2] - 1, 1))
 
 
 class _Attention(NamedTuple):
@@ -33,6 +64,8 @@ class _Attention(NamedTuple):
     """A scale that shrinks comes before the product and one that grows after it, so that neither overflows."""
     zero_if_nan: bool
     zero_if_hidden: bool
+    span: Span
+    sink: Tensor | None
 
 
 def attend(
@@ -43,28 +76,33 @@ def attend(
     *,
     scale: float,
     scores: Epilogue | None = None,
+    span: Span = Span(),  # noqa: B008  # it is immutable
+    sink: Tensor | None = None,
     nan_to_zero: bool = False,
     hidden_to_zero: bool = False,
 ) -> Tensor:
     """softmax(scores(q · keysᵀ × scale)) · values, for [..., rows, depth] tensors whose batch axes broadcast.
 
+    `sink` is one more score for each query, with no value behind it.
     With `nan_to_zero`, a row whose softmax is NaN, such as one masked wholly with -inf, gives zeros.
     With `hidden_to_zero` only a row masked so does, and a NaN in the inputs still shows.
     """
     masks = scores.operands if scores else ()
     grid = _grid(q, keys, values, *masks)
     scales = (float(scale), 1.0) if abs(scale) <= 1 else (1.0, float(scale))
-    attention = _Attention(q, keys, values, scores, grid, *scales, nan_to_zero, nan_to_zero or hidden_to_zero)
+    attention = _Attention(
+        q, keys, values, scores, grid, *scales, nan_to_zero, nan_to_zero or hidden_to_zero, span, sink
+    )
 
     length, depths = grid[-1], (q.shape[-1], values.shape[-1])
-    bindings = sum([math.ceil(each.storage.nbytes / k.target.segment_bytes) for each in (q, q, keys, values, *masks)])
-    fits_a_thread = min(length, *depths) > 0 and max(depths) <= _DEEPEST and length <= 4 * MOST_ITERATIONS
+    bindings = bindings_of(k, q, q, keys, values, *masks, *span, sink)
+    fits_a_thread = min(length, *depths) > 0 and max(depths) <= DEEPEST and length <= 4 * MOST_ITERATIONS
     if not fits_a_thread or bindings > k.target.binding_slots:
         return _with_stored_scores(k, attention)
     if k.target.options.kernels == "tuned":
         return _tuned(k, attention)
     is_small = (length + 1) * (sum(depths) + 3) <= MOST_ITERATIONS and math.prod(grid) * max(depths) < 2**32
-    return _plain(k, attention) if is_small else _with_stored_scores(k, attention)
+    return _plain(k, attention) if is_small and not (span.bounds or sink) else _with_stored_scores(k, attention)
 
 
 def _grid(q: Tensor, keys: Tensor, values: Tensor, *masks: Tensor) -> Shape:
@@ -86,13 +124,24 @@ def _with_stored_scores(k: KernelContext, attention: _Attention) -> Tensor:
     scores = attention.scores or _UNCHANGED
     in_float32 = replace(scores, formula=replace(scores.formula, dtype=FLOAT32))
     stored = multiply(k, q, attention.keys.move_axis(-1, -2), alpha=alpha, epilogue=in_float32)
-    weights = softmax(k, stored)
+    stored = attention.span.hiding(k, stored)
+    weights = softmax_with_sink(k, stored, attention.sink) if attention.sink else softmax(k, stored)
     if attention.zero_if_nan:
         weights = calculate(k, "select(a0, 0.0, is_nan(a0))", weights)
     elif attention.zero_if_hidden:
         peaks = reduce(k, stored, [-1], "max")
         weights = calculate(k, "select(a0, 0.0, is_infinite(a1) && a1 < 0.0)", weights, peaks)
-    return multiply_into(k, weights, attention.values, attention.values.dtype)
+    return multiply_into(k, weights, attention.span.without_leftovers(k, attention.values), attention.values.dtype)
+
+
+def softmax_with_sink(k: KernelContext, scores: Tensor, sink: Tensor) -> Tensor:
+    """A row that sees nothing gets zeros."""
+    lowest = literal(np.finfo(FLOAT32).min)  # keeps -inf minus -inf out of such a row
+    top = calculate(k, f"max_or_nan(a0, max(a1, {lowest}))", reduce(k, scores, [-1], "max"), sink)
+    powers = calculate(k, "weight_of(a0 - a1)", scores, top)
+    # The top score adds 1 to the total, so only a row of zeros has less.
+    totals = reduce(k, powers, [-1], "sum")
+    return calculate(k, "a0 / max_or_nan(a1 + weight_of(a2 - a3), 1.0)", powers, totals, sink, top)
 
 
 def _plain(k: KernelContext, attention: _Attention) -> Tensor:
@@ -132,11 +181,19 @@ def _tuned(k: KernelContext, attention: _Attention) -> Tensor:
     batch, (queries, length), vectors = grid[:-2], grid[-2:], (q.shape[-1] // 4, values.shape[-1] // 4)
     result = _heads_side_by_side(k, (*batch, queries, values.shape[-1]), values)
     masks = [mask.broadcast_to(grid) for mask in scores.operands] if scores else []
+    rows = {
+        "q": q.broadcast_to((*batch, queries, q.shape[-1])),
+        "keys": keys.broadcast_to((*batch, length, q.shape[-1])),
+        "values": values.broadcast_to((*batch, length, values.shape[-1])),
+    }
+    words = {name: view for name, each in rows.items() if each.dtype == np.float16 and (view := each.in_words())}
+    on_tensor_cores = choose_matrix_layout(k.target, queries, vectors) if len(words) == len(rows) else None
+    layout, reason = on_tensor_cores or choose_layout(k.target, math.prod(batch), queries, vectors)
+    for_each_query = attention.span.bounds | ({"sink": attention.sink} if attention.sink else {})
     binds = {
-        "q": Bind(q.broadcast_to((*batch, queries, q.shape[-1])), 4, raw=True),
-        "keys": Bind(keys.broadcast_to((*batch, length, q.shape[-1])), 4, raw=True),
-        "values": Bind(values.broadcast_to((*batch, length, values.shape[-1])), 4, raw=True),
+        **{name: Bind(each, 4, raw=True) for name, each in (words if on_tensor_cores else rows).items()},
         **{f"in{index}": Bind(mask, raw=True) for index, mask in enumerate(masks, 1)},
+        **{name: Bind(each.broadcast_to((*batch, queries, 1)), raw=True) for name, each in for_each_query.items()},
         "y": Bind(result, 4, raw=True),
     }
     sizes, *batch_strides = collapse(batch, *[bind.tensor.strides[:-2] for bind in binds.values()])
@@ -145,13 +202,12 @@ def _tuned(k: KernelContext, attention: _Attention) -> Tensor:
     for (name, (view, width, _)), strides in zip(binds.items(), batch_strides):
         uniforms[f"{name}_batch_stride"] = [stride // width for stride in strides]
         uniforms[f"{name}_row_stride"], uniforms[f"{name}_column_stride"] = view.strides[-2] // width, view.strides[-1]
-    layout, reason = choose_layout(k.target, math.prod(batch), queries, vectors)
     k.dispatch(
-        "attend_staged.wgsl" if layout.is_staged else "attend.wgsl",
+        layout.template,
         writes={"y": binds.pop("y")},
         reads=binds,
-        groups=math.prod(batch) * math.ceil(queries / (layout.lanes_q * layout.rows)),
-        workgroup_size=layout.lanes_q * layout.lanes_k,
+        groups=math.prod(batch) * math.ceil(queries / layout.queries),
+        workgroup_size=layout.threads,
         uniforms=uniforms,
         constants={
             "layout": layout,

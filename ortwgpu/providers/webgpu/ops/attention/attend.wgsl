@@ -40,11 +40,11 @@ $$ for some in range(value_depth) | batch(at_once)
     workgroupBarrier();
     {% for d in some %}shares[{{ loop.index0 * workgroup_size }}u + thread] = sums[{{ d }}] * fade; {% endfor %}
     workgroupBarrier();
-    store_shares(head, query, thread, {{ some[0] }}u, {{ some | length }}u);
+    store_shares(head, query, thread, {{ some[0] }}u, {{ some | length }}u, peak);
 $$ endfor
 }
 
-fn store_shares(head: Head, query: u32, thread: u32, first: u32, count: u32) {
+fn store_shares(head: Head, query: u32, thread: u32, first: u32, count: u32, peak: f32) {
     for (var part = thread / {{ lanes_q }}u; part < count; part += {{ lanes_k }}u) {
         var sum = vec4(0.0);
         var total = 0.0;
@@ -52,26 +52,28 @@ fn store_shares(head: Head, query: u32, thread: u32, first: u32, count: u32) {
             sum += shares[part * {{ workgroup_size }}u + other];
             total += totals[other];
         }
-        store(head, query, first + part, sum, total);
+        store(head, query, first + part, sum, total, peak);
     }
 }
 $$ endif
 
 fn run(group: u32, thread: u32) {
-    let head = head_of(group, {{ lanes_q }}u);
+    let head = head_of(group);
+    let reach = reach_of(head);
     let query = head.first_query + thread % {{ lanes_q }}u;
     let q = Query({% for d in range(depth) %}query_part(head, query, {{ d }}u), {% endfor %});
+    let span = span_of(head, query);
     var peak = lowest;
     var total = 0.0;
     var sums = Sums();
 
-    for (var start = {{ "thread / %du" % lanes_q if lanes_k > 1 else "0u" }}; start < u.length; start += {{ 4 * lanes_k }}u) {
+    for (var start = reach.start{{ " + thread / %du" % lanes_q if lanes_k > 1 }}; start < reach.end; start += {{ 4 * lanes_k }}u) {
         let wanted = start + vec4(0u, 1u, 2u, 3u) * {{ lanes_k }}u;
-        let keys = min(wanted, vec4(u.length - 1u));   // a key past the last redoes it, with no weight
-        let scores = vec4({% for j in "xyzw" %}score(head, query, q, keys.{{ j }}), {% endfor %});
+        let keys = min(wanted, vec4(reach.end - 1u));
+        let scores = vec4({% for j in "xyzw" %}select(-infinity(), score(head, query, q, keys.{{ j }}), is_seen(span, wanted.{{ j }})), {% endfor %});
         let higher = max(max(max(scores.x, scores.y), max(scores.z, scores.w)), peak);
         let fade = exp(peak - higher);
-        let weights = select(vec4(0.0), weights_of(scores - higher), wanted == keys);
+        let weights = weights_of(scores - higher);
         peak = higher;
         total = total * fade + weights.x + weights.y + weights.z + weights.w;
         sums = faded_plus_values(head, sums, fade, keys, weights);
@@ -80,6 +82,6 @@ fn run(group: u32, thread: u32) {
 $$ if lanes_k > 1
     merge_and_store(head, query, thread, peak, total, sums);
 $$ else
-    {% for d in range(value_depth) %}store(head, query, {{ d }}u, sums[{{ d }}], total); {% endfor %}
+    {% for d in range(value_depth) %}store(head, query, {{ d }}u, sums[{{ d }}], total, peak); {% endfor %}
 $$ endif
 }

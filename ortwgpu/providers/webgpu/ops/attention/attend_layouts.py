@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
+from ortwgpu.api.records import MatrixUnit
 from ortwgpu.providers.webgpu.kernel.context import Target
 
 _FILLS_HARDWARE = 16_384
@@ -21,8 +23,16 @@ class QueryTile(NamedTuple):
     keys: int = 4
 
     @property
-    def is_staged(self) -> bool:
-        return self.rows > 1
+    def template(self) -> str:
+        return "attend_staged.wgsl" if self.rows > 1 else "attend.wgsl"
+
+    @property
+    def queries(self) -> int:
+        return self.lanes_q * self.rows
+
+    @property
+    def threads(self) -> int:
+        return self.lanes_q * self.lanes_k
 
     def pitch(self, *vectors: int) -> int:
         """Of staged keys and values, in vec4s. An odd one spreads neighbouring keys over the memory's banks."""
@@ -31,6 +41,37 @@ class QueryTile(NamedTuple):
     def staged_bytes(self, depth: int, value_depth: int) -> int:
         quads, block = self.lanes_q * self.rows // 4, self.lanes_k * self.keys
         return 16 * (4 * depth * quads + block * self.pitch(depth, value_depth) + (block + self.lanes_k) * (quads + 1))
+
+
+class MatrixLayout(NamedTuple):
+    """On tensor cores, each of a workgroup's `subgroups` scores `rows` queries against `keys` keys at a time."""
+
+    unit: MatrixUnit
+    subgroups: int
+    rows: int
+    keys: int
+
+    @property
+    def template(self) -> str:
+        return "attend_matrices.wgsl"
+
+    @property
+    def queries(self) -> int:
+        return self.subgroups * self.rows
+
+    @property
+    def threads(self) -> int:
+        return self.subgroups * self.unit.lanes
+
+    def starts(self, depth: int, value_depth: int) -> list[int]:
+        """Where keys, values, weights and scores start in workgroup memory, and where it ends, in 16 bytes."""
+        lines = self.keys, self.keys, self.queries, self.queries
+        lengths = depth // 2, value_depth // 2, self.keys // 8, self.keys // 4
+        return [0, *itertools.accumulate(count * (length + 1) for count, length in zip(lines, lengths))]
+
+    def chunks(self, depth: int, value_depth: int) -> int:
+        """At first the same memory holds the queries."""
+        return max(self.starts(depth, value_depth)[-1], self.queries * (depth // 2 + 1))
 
 
 MANY_QUERIES, SOME_QUERIES, LITTLE_MEMORY = QueryTile(16, 8, 4, 4), QueryTile(8, 16, 4, 2), QueryTile(8, 8, 4, 2)
@@ -50,3 +91,15 @@ def choose_layout(target: Target, heads: int, queries: int, vectors: tuple[int, 
             tile = f"{layout.lanes_q * layout.rows} queries share each block of {layout.lanes_k * layout.keys} keys"
             return layout, f"{tile} in workgroup memory"
     return QueryTile(8, 16), "the heads are too deep for workgroup memory, so 16 threads share each query's keys"
+
+
+def choose_matrix_layout(target: Target, queries: int, vectors: tuple[int, int]) -> tuple[MatrixLayout, str] | None:
+    """For float16 heads. None without tensor cores, or if the heads do not suit them."""
+    unit = target.matrix_unit
+    if unit is None or queries < _FEWEST_STAGED_QUERIES or 4 * vectors[0] % unit.k or 4 * vectors[1] % unit.n:
+        return None
+    for subgroups, keys in (4, 32), (2, 32), (2, 16):
+        layout = MatrixLayout(unit, subgroups, unit.m, keys)
+        if 16 * layout.chunks(*vectors) + 4 * layout.threads + 16 <= target.workgroup_bytes:
+            return layout, f"tensor cores ({unit}) score {layout.queries} queries against each block of {keys} keys"
+    return None

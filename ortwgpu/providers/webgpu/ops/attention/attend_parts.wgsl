@@ -1,4 +1,4 @@
-{#- What both tuned attention kernels share: where a workgroup's head is, what becomes of a score, and the last step.
+{#- What the tuned attention kernels share: where a workgroup's head is, what becomes of a score, and the last step.
     Depths are counted in vec4s. -#}
 {{ formula }}
 
@@ -8,11 +8,17 @@ const lowest = {{ literal(-3.4028234663852886e38) }};
 // Where each tensor's part for one head starts, and the first of the workgroup's queries.
 struct Head { first_query: u32, {% for name in tensors %}{{ name }}: u32, {% endfor %}}
 
-fn head_of(group: u32, queries_a_group: u32) -> Head {
-    let blocks = (u.queries + queries_a_group - 1u) / queries_a_group;
-    var rest = group / blocks;
+fn head_of(group: u32) -> Head {
+    let blocks = (u.queries + {{ layout.queries - 1 }}u) / {{ layout.queries }}u;
     var head = Head();
-    head.first_query = (group - rest * blocks) * queries_a_group;
+$$ if "ends" in tensors
+    // Late queries see the most keys. They go first, so that no long workgroup is left to run alone.
+    var rest = group % (u.count / blocks);
+    head.first_query = (blocks - 1u - group / (u.count / blocks)) * {{ layout.queries }}u;
+$$ else
+    var rest = group / blocks;
+    head.first_query = (group - rest * blocks) * {{ layout.queries }}u;
+$$ endif
 $$ for axis in range(batch_axes) | reverse
 $$ for name in tensors
     head.{{ name }} += (rest % u.batch_size{{ axis }}) * u.{{ name }}_batch_stride{{ axis }};
@@ -23,8 +29,34 @@ $$ endfor
 }
 
 // A query past the last one redoes it, and is never stored.
-fn query_part(head: Head, query: u32, d: u32) -> vec4<f32> {
-    return get_q(head.q + min(query, u.queries - 1u) * u.q_row_stride + d) * u.query_scale;
+$$ macro for_query(name, more="")
+get_{{ name }}(head.{{ name }} + min(query, u.queries - 1u) * u.{{ name }}_row_stride{{ more }})
+$$- endmacro
+
+fn query_part(head: Head, query: u32, d: u32) -> q_value {
+    return {{ for_query("q", " + d") }}{{ " * u.query_scale" if tensors.q.computed == "f32" }};
+}
+
+// Keys from `start` up to, but without, `end`.
+struct Span { start: u32, end: u32 }
+
+fn span_of(head: Head, query: u32) -> Span {
+    let start = {{ "u32(max(%s, 0))" % for_query("starts") if "starts" in tensors else "0u" }};
+    return Span(start, {{ "min(u32(max(%s, 0)), u.length)" % for_query("ends") if "ends" in tensors else "u.length" }});
+}
+
+// The keys that any of the workgroup's queries sees. No others are scored, which halves the work of a prompt.
+fn reach_of(head: Head) -> Span {
+    return Span(span_of(head, head.first_query).start, span_of(head, head.first_query + {{ layout.queries - 1 }}u).end);
+}
+
+// A key past the last redoes it, and gets no weight.
+fn within(reach: Span, key: u32) -> u32 {
+    return min(key, max(reach.end, 1u) - 1u);
+}
+
+fn is_seen(span: Span, key: u32) -> bool {
+    return {{ "(key >= span.start) & " if "starts" in tensors }}(key < span.end);
 }
 
 // A mask that is the same for all queries is read without the query, so that they share the load.
@@ -43,7 +75,8 @@ $$ else
 $$ endif
 }
 
-fn store(head: Head, query: u32, d: u32, sum: vec4<f32>, total: f32) {
+fn store(head: Head, query: u32, d: u32, sum: vec4<f32>, of_keys: f32, peak: f32) {
+    let total = of_keys{{ " + weight_of(min(%s - peak, 80.0))" % for_query("sink") if "sink" in tensors }};
     let gives_zeros = select({{ "total == 0.0" if zero_if_hidden else "false" }}, {{ "true" if zero_if_nan else "false" }}, is_nan(total));
     if query < u.queries { set_y(head.y + query * u.y_row_stride + d, select(sum / total, vec4(0.0), gives_zeros)); }
 }

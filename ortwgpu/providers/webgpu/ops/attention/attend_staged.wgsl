@@ -39,18 +39,17 @@ fn stage_queries(head: Head, thread: u32) {
     }
 }
 
-// A key past the last gets no weight.
-fn quad_scores(head: Head, quad: u32, key: u32, products: vec4<f32>) -> vec4<f32> {
+fn quad_scores(head: Head, quad: u32, spans: array<Span, 4>, key: u32, products: vec4<f32>) -> vec4<f32> {
     let first = head.first_query + 4u * quad;
     let scores = vec4({% for r in range(4) %}score_of(head, first + {{ r }}u, min(key, u.length - 1u), products[{{ r }}]), {% endfor %});
-    return select(vec4(-infinity()), scores, key < u.length);
+    return select(vec4(-infinity()), scores, vec4({% for r in range(4) %}is_seen(spans[{{ r }}], key), {% endfor %}));
 }
 
 {#- A block travels from storage to registers while the one before it is used, and from there to the strip. -#}
 $$ macro fetch(name, vectors, start)
 $$ for first in range(0, block * vectors, workgroup_size)
 $$ set key = "%s + (thread + %du) / %du" % (start, first, vectors)
-        next{{ loop.index0 }} = get_{{ name }}(head.{{ name }} + min({{ key }}, u.length - 1u) * u.{{ name }}_row_stride + (thread + {{ first }}u) % {{ vectors }}u);
+        next{{ loop.index0 }} = get_{{ name }}(head.{{ name }} + within(reach, {{ key }}) * u.{{ name }}_row_stride + (thread + {{ first }}u) % {{ vectors }}u);
 $$ endfor
 $$- endmacro
 
@@ -73,7 +72,7 @@ $$ endfor
         }
 $$ for r in quads
 $$ for j in own_keys
-        score{{ r }}_{{ j }} = quad_scores(head, quad{{ r }}, start + lane + {{ j * lanes_k }}u, score{{ r }}_{{ j }});
+        score{{ r }}_{{ j }} = quad_scores(head, quad{{ r }}, spans{{ r }}, start + lane + {{ j * lanes_k }}u, score{{ r }}_{{ j }});
 $$ endfor
         shares[lane * {{ all_quads + 1 }}u + quad{{ r }}] = {% for j in own_keys %}max(score{{ r }}_{{ j }}, {% endfor %}peak{{ r }}{{ ")" * layout.keys }};
 $$ endfor
@@ -105,29 +104,31 @@ $$ endfor
         }
 $$- endmacro
 
-fn store_quad(head: Head, quad: u32, d: u32, sums: Four) {
+fn store_quad(head: Head, quad: u32, d: u32, sums: Four, peak: vec4<f32>) {
     var total = vec4(0.0);
     for (var other = 0u; other < {{ lanes_k }}u; other++) { total += shares[other * {{ all_quads + 1 }}u + quad]; }
     if d < {{ value_depth }}u {
-        {% for name in "xyzw" %}store(head, head.first_query + 4u * quad + {{ loop.index0 }}u, d, sums.{{ name }}, total.{{ name }}); {% endfor %}
+        {% for name in "xyzw" %}store(head, head.first_query + 4u * quad + {{ loop.index0 }}u, d, sums.{{ name }}, total.{{ name }}, peak.{{ name }}); {% endfor %}
     }
 }
 
 fn run(group: u32, thread: u32) {
-    let head = head_of(group, {{ 4 * all_quads }}u);
+    let head = head_of(group);
+    let reach = reach_of(head);
     // Four neighbouring threads are two quads by two lanes, so that they read the same words in pairs.
     let lane = (thread / 2u) % {{ lanes_k }}u;
 $$ for r in quads
     let quad{{ r }} = thread % 2u + (thread / {{ 2 * lanes_k }}u) * 2u + {{ r * lanes_q }}u;
+    let spans{{ r }} = array({% for i in range(4) %}span_of(head, head.first_query + 4u * quad{{ r }} + {{ i }}u), {% endfor %});
     var peak{{ r }} = vec4(lowest);
     var total{{ r }} = vec4(0.0);
     {% for c in own_depths %}var sums{{ r }}_{{ c }} = Four(); {% endfor %}
 $$ endfor
     {% for _ in range(0, block * ([depth, value_depth] | max), workgroup_size) %}var next{{ loop.index0 }}: vec4<f32>; {% endfor %}
-{{ fetch("keys", depth, "0u") }}
+{{ fetch("keys", depth, "reach.start") }}
     stage_queries(head, thread);
 
-    for (var start = 0u; start < u.length; start += {{ block }}u) {
+    for (var start = reach.start; start < reach.end; start += {{ block }}u) {
 {{ stage(depth) }}
 {{ fetch("values", value_depth, "start") }}
         workgroupBarrier();
@@ -144,6 +145,6 @@ $$ endfor
     {% for r in quads %}shares[lane * {{ all_quads + 1 }}u + quad{{ r }}] = total{{ r }}; {% endfor %}
     workgroupBarrier();
 $$ for r in quads
-    {% for c in own_depths %}store_quad(head, quad{{ r }}, lane + {{ c * lanes_k }}u, sums{{ r }}_{{ c }}); {% endfor %}
+    {% for c in own_depths %}store_quad(head, quad{{ r }}, lane + {{ c * lanes_k }}u, sums{{ r }}_{{ c }}, peak{{ r }}); {% endfor %}
 $$ endfor
 }

@@ -19,10 +19,11 @@ from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32, INT32
+from ortwgpu.providers.webgpu.ops.attention.attend import DEEPEST
 from ortwgpu.providers.webgpu.ops.attention.attend_cache import LARGEST_HEAD, NewToken, Sight, attend_cache
 from ortwgpu.providers.webgpu.ops.attention.cache import Cache
 from ortwgpu.providers.webgpu.ops.attention.group_query_inputs import Preparation, as_heads, norm_weights, rotary_tables
-from ortwgpu.providers.webgpu.ops.attention.heads import Heads, Scoring, join_heads, without_leftovers
+from ortwgpu.providers.webgpu.ops.attention.heads import Heads, Scoring, join_heads
 from ortwgpu.providers.webgpu.ops.attention.rotary import positions_from, rotate
 from ortwgpu.providers.webgpu.ops.norms.normalize import normalize
 
@@ -171,15 +172,14 @@ def _step_by_step(k: KernelContext, attention: _Attention) -> Tensor:
     query, key = _prepared(k, attention, positions)
     keys.extend(k, key, sight.last)
     values.extend(k, attention.value, sight.last)
-    # The masked kernel goes over `total` keys, and `attend_cache` only over those that each sequence has.
+    # The plain kernels would store the scores of all `total` keys, though a sequence may have far fewer.
     is_full = attention.is_first_prompt or (attention.is_exact and (batch == 1 or not values.is_in_place))
+    wastes_memory = not is_full and (size > DEEPEST or k.target.options.kernels == "plain")
     compiles_slowly = k.target.is_software and size > 128  # minutes, for the unrolled kernel of many queries
-    if attention.has_vectors and (tokens <= _FEW_TOKENS or compiles_slowly or not is_full):
+    if attention.has_vectors and (tokens <= _FEW_TOKENS or compiles_slowly or wastes_memory):
         return attend_cache(k, query, keys.present, values.present, sight)
-    used_keys, used_values = (each.present.slice(2, 0, attention.total) for each in (keys, values))
-    if values.is_in_place and not attention.is_first_prompt:
-        used_values = without_leftovers(k, used_values, calculate(k, "a0 + 1", sight.last))
-    return _attend_masked(k, query, used_keys, used_values, sight, positions)
+    used_keys, used_values = (each.present.slice(2, 0, sight.longest) for each in (keys, values))
+    return _attend_many(k, query, used_keys, used_values, sight, positions)
 
 
 def _prepared(k: KernelContext, attention: _Attention, positions: Tensor) -> tuple[Tensor, Tensor]:
@@ -205,17 +205,14 @@ def _prepared(k: KernelContext, attention: _Attention, positions: Tensor) -> tup
     return rotate(k, query, *turn), rotate(k, key, *turn) if key.shape[2] else key
 
 
-def _attend_masked(
+def _attend_many(
     k: KernelContext, query: Tensor, keys: Tensor, values: Tensor, sight: Sight, positions: Tensor
 ) -> Tensor:
-    """Many queries share each key that they load. All keys are scored, and those out of sight are masked."""
-    length = keys.shape[2]
+    """Many queries share each key that they load. Blocks of keys that are out of their sight are skipped."""
     ends = calculate(k, "min(a0, a1) + 1", sight.last, positions if sight.causal else sight.last)
     ends = ends.view((ends.shape[0], 1, ends.shape[1], 1))
     starts = calculate(k, "a0 - a1", ends, k.scalar(sight.window, INT32)) if sight.window >= 0 else None
-    bias = sight.bias and sight.bias.slice(-1, 0, min(length, sight.bias.shape[-1]))
-    scoring = Scoring().capped(sight.softcap).masked(bias).between(starts, ends, length)
-    heads = Heads(k, query, keys, values, sight.scale)
-    if sight.sink:
-        return join_heads(k, heads.mix(heads.weights(scoring, k.reshape(sight.sink, (sight.sink.size, 1, 1)))))
-    return join_heads(k, heads.attend(scoring))
+    bias = sight.bias and sight.bias.slice(-1, 0, keys.shape[2])
+    scoring = Scoring().capped(sight.softcap).masked(bias).between(starts, ends)
+    sink = sight.sink and k.reshape(sight.sink, (sight.sink.size, 1, 1))
+    return join_heads(k, Heads(k, query, keys, values, sight.scale).attend(scoring, sink=sink))

@@ -7,15 +7,12 @@ import math
 
 import numpy as np
 
-from ortwgpu.providers.webgpu.kernel.building_blocks import counting
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
-from ortwgpu.providers.webgpu.kernel.formula import calculate, formula_from_text
+from ortwgpu.providers.webgpu.kernel.formula import formula_from_text
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import BOOL, FLOAT32, literal
-from ortwgpu.providers.webgpu.ops.attention.attend import attend
-from ortwgpu.providers.webgpu.ops.indexing.generate import sequence
+from ortwgpu.providers.webgpu.ops.attention.attend import Span, attend, softmax_with_sink
 from ortwgpu.providers.webgpu.ops.products.product import Epilogue, multiply
-from ortwgpu.providers.webgpu.ops.reductions.reduce import reduce
 
 HIDDEN = literal(-np.inf)
 """The score of a key that a query may not see."""
@@ -26,17 +23,6 @@ def split_heads(k: KernelContext, x: Tensor, heads: int) -> Tensor:
     if x.ndim != 3 or heads < 1 or x.shape[2] % heads:
         raise ValueError(f"cannot split a tensor of shape {list(x.shape)} into {heads} heads")
     return k.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).move_axis(2, 1)
-
-
-def without_leftovers(k: KernelContext, values: Tensor, lengths: Tensor) -> Tensor:
-    """Values [batch, heads, places, size], with zeros from each sequence's length on.
-
-    A cache's unused places may hold anything. A weight of zero does not hide a NaN there.
-    """
-    places = sequence(k, values.shape[2]).view((values.shape[2], 1))
-    return calculate(
-        k, "select(0.0, a0, i32(a1) < i32(a2))", values, places, k.reshape(lengths, (lengths.size, 1, 1, 1))
-    )
 
 
 def join_heads(k: KernelContext, x: Tensor) -> Tensor:
@@ -50,11 +36,13 @@ class Scoring:
 
     text: str = "a0"
     operands: tuple[Tensor, ...] = ()
+    span: Span = Span()  # noqa: RUF009  # it is immutable
+    """Keys outside it are hidden, whatever the text makes of their scores."""
 
     def then(self, pattern: str, *more: Tensor) -> Scoring:
         """In `pattern`, {0} is the score so far, and {1}, ... are the new operands."""
         names = (f"a{len(self.operands) + number}" for number in range(1, len(more) + 1))
-        return Scoring(pattern.format(f"({self.text})", *names), (*self.operands, *more))
+        return Scoring(pattern.format(f"({self.text})", *names), (*self.operands, *more), self.span)
 
     def capped(self, cap: float) -> Scoring:
         return self.then(f"{literal(cap)} * safe_tanh({{0}} / {literal(cap)})") if cap > 0 else self
@@ -65,13 +53,8 @@ class Scoring:
             return self
         return self.then(f"select({HIDDEN}, {{0}}, {{1}} != 0u)" if mask.dtype == BOOL else "{0} + f32({1})", mask)
 
-    def between(self, starts: Tensor | None, ends: Tensor | None, keys: int) -> Scoring:
-        """Each query sees the keys from its start up to, but without, its end. Both are int32."""
-        bounds = {test: bound for test, bound in ((">=", starts), ("<", ends)) if bound}
-        if not bounds:
-            return self
-        visible = " && ".join(f"({{1}} {test} {{{number}}})" for number, test in enumerate(bounds, 2))
-        return self.then(f"select({HIDDEN}, {{0}}, {visible})", counting(keys), *bounds.values())
+    def between(self, starts: Tensor | None, ends: Tensor | None) -> Scoring:
+        return dataclasses.replace(self, span=Span(starts, ends))
 
 
 class Heads:
@@ -87,34 +70,40 @@ class Heads:
         self._query, self._key, self._value = map(self._grouped, (query, key, value))
         self._score_shape = (*query.shape[:3], key.shape[2])
 
-    def attend(self, scoring: Scoring, *, may_see_nothing: bool = False) -> Tensor:
+    def attend(self, scoring: Scoring, *, sink: Tensor | None = None, may_see_nothing: bool = False) -> Tensor:
         """The usual way, which stores no scores. A query that sees nothing gets zeros."""
         epilogue = None if scoring.text == "a0" else self._epilogue(scoring)
         parts = self._query, self._key, self._value
         return self._ungrouped(
-            attend(self._k, *parts, scale=self._scale, scores=epilogue, hidden_to_zero=may_see_nothing)
+            attend(
+                self._k,
+                *parts,
+                scale=self._scale,
+                scores=epilogue,
+                span=self._span(scoring),
+                sink=sink and self._for_each_query(sink),
+                hidden_to_zero=may_see_nothing,
+            )
         )
 
     def scores(self, scoring: Scoring) -> Tensor:
         keys = self._key.move_axis(-1, -2)
         scores = multiply(self._k, self._query, keys, alpha=self._scale, epilogue=self._epilogue(scoring))
-        return self._ungrouped(scores)
+        return self._ungrouped(self._span(scoring).hiding(self._k, scores))
 
-    def weights(self, scoring: Scoring, sink: Tensor | None = None) -> Tensor:
-        """The softmax of the scores. `sink` is one more score, with no value behind it."""
-        k, scores = self._k, self.scores(scoring)
-        sink = sink or k.scalar(-np.inf, FLOAT32)
-        lowest = literal(np.finfo(FLOAT32).min)  # keeps -inf minus -inf out of a row that sees nothing
-        top = calculate(k, f"max_or_nan(a0, max(a1, {lowest}))", reduce(k, scores, [-1], "max"), sink)
-        powers = calculate(k, "weight_of(a0 - a1)", scores, top)
-        # The top score adds 1 to the total, so only a row of zeros has less.
-        return calculate(
-            k, "a0 / max_or_nan(a1 + weight_of(a2 - a3), 1.0)", powers, reduce(k, powers, [-1], "sum"), sink, top
-        )
+    def weights(self, scoring: Scoring) -> Tensor:
+        """The softmax of the scores."""
+        return softmax_with_sink(self._k, self.scores(scoring), self._k.scalar(-np.inf, FLOAT32))
 
-    def mix(self, weights: Tensor) -> Tensor:
-        narrow = Epilogue.storing(self._dtype)
-        return self._ungrouped(multiply(self._k, self._grouped(weights), self._value, epilogue=narrow))
+    def _span(self, scoring: Scoring) -> Span:
+        return Span(*(bound and self._for_each_query(bound) for bound in scoring.span))
+
+    def _for_each_query(self, x: Tensor) -> Tensor:
+        """An axis of heads that `x` lacks stays one long, so that values are not repeated for it."""
+        if x.ndim < 3 or x.shape[-3] == 1:
+            padded = (1,) * (4 - x.ndim) + x.shape
+            return self._k.reshape(x, (padded[0], 1, *padded[1:]))
+        return self._grouped(x.broadcast_to((*self._score_shape[:3], 1)))
 
     def _grouped(self, x: Tensor) -> Tensor:
         batch, heads, *rest = x.shape

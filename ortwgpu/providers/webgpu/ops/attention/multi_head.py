@@ -50,7 +50,7 @@ def _attend(
         penalty = f"select({literal(mask_filter_value)}, 0.0, {{1}} > 0)"
         scoring = scoring.then(f"{{0}} + {penalty}", _visible_keys(k, mask, batch, keys))
     if causal and queries > 1:
-        scoring = scoring.between(None, counting(queries, past_length + 1).view((queries, 1)), keys)
+        scoring = scoring.between(None, counting(queries, past_length + 1).view((queries, 1)))
     return join_heads(k, heads.attend(scoring))
 
 

@@ -11,7 +11,7 @@ from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import INT32
-from ortwgpu.providers.webgpu.ops.attention.heads import Heads, Scoring, join_heads, split_heads, without_leftovers
+from ortwgpu.providers.webgpu.ops.attention.heads import Heads, Scoring, join_heads, split_heads
 from ortwgpu.providers.webgpu.ops.indexing.views import concat
 
 
@@ -46,8 +46,7 @@ def attention(
         raise ValueError("give `past_key` and `past_value` together, and then no `nonpad_kv_seqlen`")
     if past_key and past_value:
         key, value = concat(k, past_key, key, axis=2), concat(k, past_value, value, axis=2)
-    used_values = without_leftovers(k, value, lengths) if lengths else value
-    heads, queries, keys = Heads(k, query, key, used_values, scale), query.shape[2], key.shape[2]
+    heads, queries, keys = Heads(k, query, key, value, scale), query.shape[2], key.shape[2]
 
     # Queries follow the past or, where each sequence has its own length, are its last tokens.
     places = np.arange(queries)[:, None] + (past_key.shape[2] if past_key else -queries if lengths else 0)
@@ -58,7 +57,7 @@ def attention(
     ends = ends or (lengths and as_type(k, lengths, INT32))
 
     capped = Scoring().capped(softcap)
-    scoring = capped.masked(mask and _for_all_keys(k, mask, keys)).between(starts, ends, keys)
+    scoring = capped.masked(mask and _for_all_keys(k, mask, keys)).between(starts, ends)
     result = heads.attend(scoring, may_see_nothing=bool(mask or lengths or starts))
     shown = None
     if 3 in wanted_outputs:

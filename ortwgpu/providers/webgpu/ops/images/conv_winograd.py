@@ -39,6 +39,8 @@ def suits_winograd(target: Target, x: Tensor, w: Tensor, window: Window) -> bool
         return False
     if (*window.kernel, *window.strides, *window.dilations) != (3, 3, 1, 1, 1, 1) or not w.is_constant:
         return False
+    if x.dtype == np.float16 and target.matrix_unit:  # tensor cores gain more, and its steps need float32
+        return False
     outputs, channels = w.shape[:2]
     blocks = x.shape[0] * math.ceil(window.output[0] / 4) * math.ceil(window.output[1] / 4)
     largest = 4 * max(x.size, 16 * blocks * outputs, 36 * channels * outputs)

@@ -64,6 +64,26 @@ def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple
     return quads, max(math.ceil(pieces / turns), 4), teams
 
 
+class Staging(NamedTuple):
+    """A workgroup is `teams` of `lanes` threads. Each team computes `columns` results of `rows` rows."""
+
+    lanes: int
+    teams: int
+    columns: int
+    rows: int
+
+    def vectors(self, quads: int, sets: int) -> int:
+        """The vec4s of workgroup memory: for a strip of the rows, or for all threads' sums."""
+        sums = self.rows * sets * self.columns // 4 + 1
+        return max(self.rows * quads, sums * self.teams) * (self.lanes + 1)
+
+
+def _staging(target: Target, rows: int, weights: PackedWeights, sets: int) -> Staging | None:
+    if target.is_software or (rows == 1 and math.prod(weights.shape) < _LARGE) or (rows > 8 and target.matrix_unit):
+        return None
+    return Staging(32, 4, 4, min(rows, 4)) if rows <= 64 else None
+
+
 def multiply_few_rows(
     k: KernelContext,
     x: Tensor,
@@ -76,12 +96,25 @@ def multiply_few_rows(
     sets, others = (ending.sets, ending.operands) if ending else (1, ())
     rows, depth, columns = math.prod(x.shape[:-1]), weights.shape[0], weights.shape[1] // sets
     shape = (*x.shape[:-1], columns)
-    if not (0 < rows <= FEW_ROWS and 0 < depth <= 2 * MOST_ITERATIONS and columns):
+    if not (rows and 0 < depth <= 2 * MOST_ITERATIONS and columns):
         return None
-    quads, lanes, teams = _layout(k.target, weights, sets)
+    staging = _staging(k.target, rows, weights, sets) if isinstance(weights, PackedWeights) else None
+    if staging and isinstance(weights, PackedWeights):
+        quads, lanes, teams = weights.packing.words_in(32) * 8 // weights.packing.bits, staging.lanes, staging.teams
+        groups = math.ceil(rows / staging.rows) * math.ceil(columns / (staging.columns * teams))
+    elif rows <= FEW_ROWS:
+        quads, lanes, teams = _layout(k.target, weights, sets)
+        groups = rows * math.ceil(columns / (4 * teams))
+    else:
+        return None
     if depth % (4 * quads) or broadcast_shapes(shape, *(each.shape for each in others)) != shape:
         return None
-    constants: dict[str, Any] = {"quads": quads, "lanes": lanes, "sets": sets, "operands": len(others)}
+    constants: dict[str, Any] = {
+        "quads": quads,
+        **({"layout": staging} if staging else {"lanes": lanes}),
+        "sets": sets,
+        "operands": len(others),
+    }
     uniforms: dict[str, Any] = {"rows": rows, "columns": columns, "pieces": depth // (4 * quads)}
     reads = {"x": Bind(x, 4)} | operands(others, shape, 1, first=sets)
     if isinstance(weights, PackedWeights):
@@ -106,10 +139,11 @@ def multiply_few_rows(
     if bindings_of(k, *bound) > k.target.binding_slots:
         return None
     k.dispatch(
-        "few_rows.wgsl",
+        "few_rows_staged.wgsl" if staging else "few_rows.wgsl",
+        name="few_rows",
         reads=reads,
         writes=writes,
-        groups=rows * math.ceil(columns / (4 * teams)),
+        groups=groups,
         workgroup_size=lanes * teams,
         uniforms=uniforms,
         constants=constants | {"formula": ending.formula.scalar_function() if ending else ""},

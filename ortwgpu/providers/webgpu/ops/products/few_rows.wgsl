@@ -2,7 +2,7 @@ $$ set teams = workgroup_size // lanes
 $$ set parts = ["sums0"] + ["sums1"] * (sets - 1) + ["squares"] * ("gamma" in tensors)
 // A team of {{ lanes }} threads computes four neighbouring results. Each thread takes pieces of {{ 4 * quads }} along K.
 alias Piece = array<vec4f, {{ quads }}>;
-{{ formula }}
+$$ include "few_rows_ends.wgsl"
 
 $$ if "words" in tensors
 $$ include "nbits.wgsl"
@@ -30,21 +30,6 @@ fn products(start: u32, column: u32, piece: u32, x: Piece) -> vec4f {
     return {% for i in range(4 * quads) %}{{ " + " if i }}x[{{ i // 4 }}][{{ i % 4 }}] * get_matrix(at + {{ i }}u * stride){% endfor %};
 }
 $$ endif
-
-fn input(at: u32) -> vec4f {
-    return get_x(at){{ " + get_skip(at)" if "skip" in tensors }};
-}
-
-// The norm's divisor is the same for a whole row, so it can wait until the products are summed.
-fn finish(row: u32, column: u32, {% for part in parts %}{{ part }}: {{ "vec4f" if part == "squares" else "f32" }}, {% endfor %}) {
-    if column >= u.columns { return; }
-    let at = row * u.columns + column;
-    let factor = {{ "1.0 / sqrt(dot(squares, vec4(1.0)) / f32(u.pieces * %du) + u.epsilon)" % (4 * quads) if "gamma" in tensors else "1.0" }};
-$$ for i in range(sets)
-    let a{{ i }} = sums{{ i }} * factor{{ " + get_bias(column + %du * u.columns)" % i if "bias" in tensors }};
-$$ endfor
-    set_y(at, {% if formula %}formula({% for i in range(sets + operands) %}{{ "a%d" % i if i < sets else "get_in%d(at)" % i }}, {% endfor %}){% else %}a0{% endif %});
-}
 
 $$ for part in parts if lanes > 1
 var<workgroup> shared_{{ part }}: array<vec4f, {{ workgroup_size }}>;
@@ -75,7 +60,7 @@ $$ if "total" in tensors
 $$ endif
 
 $$ if lanes == 1
-    for (var i = 0u; i < 4u; i++) { finish(row, column + i, {% for part in parts %}{{ part }}{{ "[i]" if part != "squares" }}, {% endfor %}); }
+    for (var i = 0u; i < 4u; i++) { finish(row, column + i, {% for i in range(sets) %}sums{{ i }}[i], {% endfor %}{{ "dot(squares, vec4(1.0))" if "gamma" in tensors else "0.0" }}); }
 $$ else
     // A team's sums are added in a fixed order: first by a few of its threads, then by one thread for each result.
 $$ set gatherers = (lanes ** 0.5) | int
@@ -92,7 +77,7 @@ $$ endfor
 $$ for part in parts
         let all_{{ part }} = {% for i in range(gatherers) %}{{ " + " if i }}shared_{{ part }}[thread / 4u + {{ i * teams }}u]{{ "[thread % 4u]" if part != "squares" }}{% endfor %};
 $$ endfor
-        finish(row, first_column + thread, {% for part in parts %}all_{{ part }}, {% endfor %});
+        finish(row, first_column + thread, {% for i in range(sets) %}all_sums{{ i }}, {% endfor %}{{ "dot(all_squares, vec4(1.0))" if "gamma" in tensors else "0.0" }});
     }
 $$ endif
 }

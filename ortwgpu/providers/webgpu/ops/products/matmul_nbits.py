@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.providers.microsoft import MICROSOFT, check_bias, unsupported_packing
@@ -12,7 +15,10 @@ from ortwgpu.providers.webgpu.ops.indexing.views import concat
 from ortwgpu.providers.webgpu.ops.products.few_rows import multiply_few_rows
 from ortwgpu.providers.webgpu.ops.products.nbits_tiles import multiply_tiles
 from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights, Packing
-from ortwgpu.providers.webgpu.ops.products.product import multiply
+from ortwgpu.providers.webgpu.ops.products.product import multiply, run_product, suits_tensor_cores, with_vectors
+from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product
+from ortwgpu.providers.webgpu.ops.products.product_finishing import Finishing
+from ortwgpu.providers.webgpu.ops.products.tiles import Problem
 
 _BAND_BYTES = 32 * 2**20
 
@@ -53,9 +59,22 @@ def multiply_packed(k: KernelContext, a: Tensor, weights: PackedWeights, bias: T
     check_bias(bias, weights.shape[1])
     return (
         multiply_few_rows(k, a, weights, bias)
+        or _on_tensor_cores(k, a, weights, bias)
         or multiply_tiles(k, a, weights, bias)
         or _multiply_unpacked(k, a, weights, bias)
     )
+
+
+def _on_tensor_cores(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Tensor | None) -> Tensor | None:
+    """Each tile unpacks its weights to float16 as it stages them."""
+    problem = Problem(1, math.prod(a.shape[:-1]), *weights.shape)
+    is_whole = problem.k % weights.packing.block_size == 0 and weights.has_whole_zero_points
+    if a.dtype != np.float16 or not is_whole or not suits_tensor_cores(problem, k.target):
+        return None
+    rows, shape = k.reshape(with_vectors(k, a), (problem.m, problem.k)), (*a.shape[:-1], problem.n)
+    uniforms = {"a_row_stride": rows.strides[0] // 4}
+    product = Product("MatMulNBits", problem, rows, weights, (), shape, uniforms, {"spatial": 0})
+    return run_product(k, product, Finishing(bias))
 
 
 def _multiply_unpacked(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Tensor | None) -> Tensor:

@@ -33,6 +33,10 @@ class Packing:
     def block_words(self) -> int:
         return self.block_size * self.bits // 32
 
+    def words_in(self, most_weights: int) -> int:
+        """How many words one load takes: four, if they lie in one block and hold no more weights than this."""
+        return 4 if self.block_words % 4 == 0 and 128 // self.bits <= most_weights else 1
+
 
 @dataclasses.dataclass(frozen=True)
 class PackedWeights:
@@ -71,7 +75,15 @@ class PackedWeights:
         return self.packing.depth, self.words.shape[0]
 
     @property
-    def constants(self) -> dict[str, int]:
+    def tensors(self) -> list[Tensor]:
+        return [each for each in (self.words, self.scales, self.zero_points) if each]
+
+    @property
+    def has_whole_zero_points(self) -> bool:
+        return self.zero_points is None or self.zero_points.dtype == np.uint8
+
+    @property
+    def constants(self) -> dict[str, Any]:
         return {"bits": self.packing.bits, "block_words": self.packing.block_words}
 
     def bindings(self, width: int = 1) -> dict[str, Bind]:

@@ -14,11 +14,13 @@ from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.sizes import remembered
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, broadcast_shapes, derived
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32
+from ortwgpu.providers.webgpu.ops.products.matrix_tiles import MatrixTile, candidate_matrix_tiles, default_matrix_tile
+from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights
 from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product, Sharing, dispatch_product
 from ortwgpu.providers.webgpu.ops.products.product_finishing import Epilogue, Finishing
 from ortwgpu.providers.webgpu.ops.products.product_plain import plain_product, suits_plain_kernel
 from ortwgpu.providers.webgpu.ops.products.split_k import candidate_splits, choose_split
-from ortwgpu.providers.webgpu.ops.products.tiles import Problem, candidate_tiles, default_tile
+from ortwgpu.providers.webgpu.ops.products.tiles import Problem, Tile, candidate_tiles, default_tile
 from ortwgpu.providers.webgpu.options import F16_FEATURE
 
 __all__ = ["Epilogue", "multiply", "multiply_into", "product_shape", "run_product", "with_vectors"]
@@ -105,7 +107,8 @@ def product_shape(a: Shape, b: Shape) -> Shape:
 
 
 def run_product(k: KernelContext, product: Product, finishing: Finishing) -> Tensor:
-    if postponed := finishing.postponed_epilogue(k.target, product.shape, product.a, product.b):
+    b = product.b.tensors if isinstance(product.b, PackedWeights) else [product.b]
+    if postponed := finishing.postponed_epilogue(k.target, product.shape, product.a, *b):
         return postponed.apply(k, run_product(k, product, finishing._replace(epilogue=None)))
     if 0 in product.shape:
         return k.empty(finishing.shape(product.shape), finishing.dtype(product.a))
@@ -115,13 +118,17 @@ def run_product(k: KernelContext, product: Product, finishing: Finishing) -> Ten
 def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Sharing, str]:
     """The tile and the Split-K for this shape, adapter, options and tuning results, and why."""
     problem, target = product.problem, k.target
-    in_halves = _may_use_halves(target, product, finishing)
-    default, reason = default_sharing(problem, target, in_halves, product.needs_second_pass(finishing))
+    is_packed = isinstance(product.b, PackedWeights)
+    is_float16 = all(each.dtype == np.float16 for each in (product.a, product.b) if isinstance(each, Tensor))
+    on_tensor_cores = is_packed or (is_float16 and suits_tensor_cores(problem, target))
+    in_halves = is_float16 and _may_use_halves(target, product, finishing)
+    default, reason = default_sharing(problem, target, in_halves, on_tensor_cores, product.needs_second_pass(finishing))
     if k.tuner is None:
         return default, reason
 
     def candidates() -> list[Sharing]:
-        tiles = candidate_tiles(problem, target, in_halves)
+        tiles: list[Tile | MatrixTile] = [] if is_packed else [*candidate_tiles(problem, target, in_halves)]
+        tiles += candidate_matrix_tiles(problem, target) if on_tensor_cores else []
         others = [
             Sharing(tile, each) for tile in tiles for each in candidate_splits(problem, tile, target, default.split)
         ]
@@ -131,15 +138,20 @@ def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Sh
         return dispatch_product(trial, product, finishing, sharing, "")
 
     window = f" window {product.uniforms['taps']}" if product.constants["spatial"] else ""
-    signature = f"{problem} {product.a.dtype} {default.split.mode}{window}"
+    signature = f"{problem} {product.a.dtype} {default.split.mode}{window}" + " packed" * is_packed
     tuned = k.tuner.choose(k, product.operator, signature, candidates, build)
     return (default, reason) if tuned is None else (tuned, f"{problem}: tuning found {tuned} the fastest")
+
+
+def suits_tensor_cores(problem: Problem, target: Target) -> bool:
+    """For float16 operands. With few rows the time goes into reading B, and most of each matrix would be empty."""
+    return target.matrix_unit is not None and problem.m > 8 and problem.k >= 16
 
 
 def _may_use_halves(target: Target, product: Product, finishing: Finishing) -> bool:
     """A wider result wants the digits that float16 arithmetic loses, and a scale could magnify sums that vanish."""
     return (
-        product.a.dtype == product.b.dtype == finishing.dtype(product.a) == np.float16
+        finishing.dtype(product.a) == np.float16
         and finishing.scale is None
         and abs(product.alpha) <= 1
         and F16_FEATURE not in target.lacks
@@ -148,8 +160,12 @@ def _may_use_halves(target: Target, product: Product, finishing: Finishing) -> b
 
 
 @remembered
-def default_sharing(problem: Problem, target: Target, in_halves: bool, needs_second_pass: str) -> tuple[Sharing, str]:
-    tile, tile_reason = default_tile(problem, target, in_halves)
+def default_sharing(
+    problem: Problem, target: Target, in_halves: bool, on_tensor_cores: bool, needs_second_pass: str
+) -> tuple[Sharing, str]:
+    tile, tile_reason = (
+        default_matrix_tile(problem, target) if on_tensor_cores else default_tile(problem, target, in_halves)
+    )
     split, split_reason = choose_split(problem, tile, target, needs_second_pass)
     reason = f"{problem} in {tile.height}x{tile.width} tiles, because {tile_reason}; {split_reason}"
     return Sharing(tile, split), reason

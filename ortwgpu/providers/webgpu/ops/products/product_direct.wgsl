@@ -1,4 +1,4 @@
-$$ include "product.wgsl"
+$$ include "product_vectors.wgsl"
 $$ set vectors = tile.columns // 4
 $$ set plane = tile.lanes_m * tile.lanes_n
 $$ set per_thread = tile.rows * vectors

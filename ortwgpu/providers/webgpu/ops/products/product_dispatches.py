@@ -10,6 +10,8 @@ from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, collapse
 from ortwgpu.providers.webgpu.kernel.types import accumulator_dtype, computed_type
+from ortwgpu.providers.webgpu.ops.products.matrix_tiles import MatrixTile
+from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights
 from ortwgpu.providers.webgpu.ops.products.product_finishing import Finishing
 from ortwgpu.providers.webgpu.ops.products.split_k import Split
 from ortwgpu.providers.webgpu.ops.products.tiles import Problem, Tile
@@ -21,8 +23,8 @@ class Product(NamedTuple):
     operator: str
     problem: Problem
     a: Tensor
-    b: Tensor
-    """[batch..., K, N], with vec4s along either of the two."""
+    b: Tensor | PackedWeights
+    """[batch..., K, N], with vec4s along either of the two. Only a `MatrixTile` takes packed weights."""
     a_batch_strides: Shape
     shape: Shape
     """Of the result."""
@@ -43,7 +45,7 @@ class Product(NamedTuple):
 class Sharing(NamedTuple):
     """How a product is shared out among workgroups. Tuning results name it by its text."""
 
-    tile: Tile
+    tile: Tile | MatrixTile
     split: Split
 
     def __str__(self) -> str:
@@ -91,7 +93,7 @@ def _sum_tiles(
     k: KernelContext, product: Product, sharing: Sharing, reason: str, y: Bind, reads: dict[str, Bind], formula: str
 ) -> None:
     problem, (tile, split), b = product.problem, sharing, product.b
-    along_n, length, bounds = b.has_vectors(), split.slice_length(problem, tile), split.bounds(problem, tile)
+    length, bounds = split.slice_length(problem, tile), split.bounds(problem, tile)
     y_strides = (problem.n, problem.batch * problem.n) if product.is_grouped else (problem.m * problem.n, problem.n)
     uniforms = {
         "m": problem.m,
@@ -99,7 +101,6 @@ def _sum_tiles(
         "n": problem.n,
         "batches": problem.batch,
         "slice_vectors": length // 4,
-        "b_stride": b.strides[-2 if along_n else -1] // 4,
         "y_batch_stride": y_strides[0] // y.width,
         "y_row_stride": y_strides[1] // y.width,
         "y_slice_stride": math.prod(product.shape) // y.width if split.mode == "ordered" else 0,
@@ -107,16 +108,28 @@ def _sum_tiles(
         "alpha": float(product.alpha),
         **product.uniforms,
     }
-    sizes: Shape = ()
+    on_tensor_cores, sizes = isinstance(tile, MatrixTile), tuple[int, ...]()
+    a = _in_chunks(product.a, product.a_batch_strides) if on_tensor_cores else product.a
+    if isinstance(b, PackedWeights):
+        reads, constants = (
+            b.bindings(b.packing.words_in(min(tile.depth, 32))) | reads,
+            b.constants | {"b_along_n": False},
+        )
+        uniforms["blocks"] = b.packing.blocks
+    else:
+        lines = b if b.has_vectors() else b.move_axis(-1, -2)
+        reads = {"b": Bind(_in_chunks(lines) if on_tensor_cores else b, 4, raw=True), **reads}
+        uniforms["b_stride"], constants = lines.strides[-2] // 4, {"b_along_n": lines is b}
     if problem.batch > 1:
+        assert isinstance(b, Tensor)
         sizes, a_strides, b_strides = collapse(b.shape[:-2], product.a_batch_strides, b.strides[:-2])
         uniforms["batch_size"] = sizes
         uniforms["a_batch_stride"] = [stride // 4 for stride in a_strides]
         uniforms["b_batch_stride"] = [stride // 4 for stride in b_strides]
     k.dispatch(
-        "product_staged.wgsl" if tile.depth else "product_direct.wgsl",
+        f"product_{'matrices' if on_tensor_cores else 'staged' if tile.depth else 'direct'}.wgsl",
         name=product.operator,
-        reads={"a": Bind(product.a, 4, raw=True), "b": Bind(b, 4, raw=True), **reads},
+        reads={"a": Bind(a, 4, raw=True), **reads},
         writes=None if split.mode == "atomic" else {"y": y},
         atomics={"y": y} if split.mode == "atomic" else None,
         groups=tile.count(problem) * (len(bounds) or 1),
@@ -126,7 +139,7 @@ def _sum_tiles(
             "tile": tile,
             "type": computed_type(product.a.dtype),
             "batch_axes": len(sizes),
-            "b_along_n": along_n,
+            **constants,
             "ragged": problem.k % 4 != 0 or bool(tile.depth and (problem.k % tile.depth or length % tile.depth)),
             "scaled": product.alpha != 1,
             "formula": formula,
@@ -137,3 +150,8 @@ def _sum_tiles(
         reason=reason,
         choice={"split_k": split.mode, "k_slices": bounds},
     )
+
+
+def _in_chunks(x: Tensor, other_strides: Shape = ()) -> Tensor:
+    """As words, if eight float16s can be loaded at once."""
+    return x if any(stride % 8 for stride in other_strides) else x.in_words() or x

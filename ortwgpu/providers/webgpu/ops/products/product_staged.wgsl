@@ -1,4 +1,4 @@
-$$ include "product.wgsl"
+$$ include "product_vectors.wgsl"
 $$ set rows, vectors = range(tile.rows), range(tile.columns // 4)
 $$ set steps, tile_vectors = tile.depth // 4, tile.width // 4
 $$ set a_count, b_count = tile.height * steps, tile_vectors * steps

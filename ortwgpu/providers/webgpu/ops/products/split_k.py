@@ -15,7 +15,8 @@ import math
 from typing import NamedTuple
 
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, Target
-from ortwgpu.providers.webgpu.ops.products.tiles import DEEP, Problem, Tile, enough_workgroups
+from ortwgpu.providers.webgpu.ops.products.matrix_tiles import MatrixTile
+from ortwgpu.providers.webgpu.ops.products.tiles import DEEP, Problem, Tile
 
 _SHORTEST_SLICE = 256
 _MOST_SLICES = 64
@@ -28,18 +29,20 @@ class Split(NamedTuple):
     def __str__(self) -> str:
         return "unsplit" if self.mode == "off" else f"{self.slices} {self.mode} slices"
 
-    def slice_length(self, problem: Problem, tile: Tile) -> int:
+    def slice_length(self, problem: Problem, tile: Tile | MatrixTile) -> int:
         """Whole turns of the tile's loop, as far as that leaves the wanted number of slices."""
-        unit = tile.step if problem.k >= tile.step * self.slices else 4
+        unit = tile.step if problem.k >= tile.step * self.slices or isinstance(tile, MatrixTile) else 4
         return max(math.ceil(problem.k / self.slices / unit), 1) * unit
 
-    def bounds(self, problem: Problem, tile: Tile) -> tuple[tuple[int, int], ...]:
+    def bounds(self, problem: Problem, tile: Tile | MatrixTile) -> tuple[tuple[int, int], ...]:
         """Where each slice of K starts and stops."""
         length = self.slice_length(problem, tile)
         return tuple([(start, min(start + length, problem.k)) for start in range(0, problem.k, length)])
 
 
-def choose_split(problem: Problem, tile: Tile, target: Target, needs_second_pass: str) -> tuple[Split, str]:
+def choose_split(
+    problem: Problem, tile: Tile | MatrixTile, target: Target, needs_second_pass: str
+) -> tuple[Split, str]:
     """`needs_second_pass` says what, if anything, must be done to the finished sums."""
     asked, tiles = target.options.split_k, tile.count(problem)
     enough = enough_workgroups(tile, target)
@@ -72,11 +75,20 @@ def choose_split(problem: Problem, tile: Tile, target: Target, needs_second_pass
     return Split("atomic", slices), f"{why}, atomically: the last bits can differ from run to run"
 
 
-def fewest_slices(problem: Problem, tile: Tile) -> int:
+def enough_workgroups(tile: Tile | MatrixTile, target: Target) -> int:
+    """How many keep the device busy. WebGPU does not tell a GPU's size, so these suit a large one."""
+    if target.is_software:
+        return 16
+    if isinstance(tile, MatrixTile):
+        return 384 if tile.height <= 32 else 128
+    return 384 if tile.depth else 128
+
+
+def fewest_slices(problem: Problem, tile: Tile | MatrixTile) -> int:
     return max(math.ceil(problem.k / tile.step / MOST_ITERATIONS), 1)
 
 
-def candidate_splits(problem: Problem, tile: Tile, target: Target, default: Split) -> list[Split]:
+def candidate_splits(problem: Problem, tile: Tile | MatrixTile, target: Target, default: Split) -> list[Split]:
     """What tuning may try. It never brings in an order-dependent sum that the default does not have."""
     fewest = fewest_slices(problem, tile)
     if target.options.split_k == "off":

@@ -123,11 +123,6 @@ def _fits(tile: Tile, target: Target) -> bool:
     return tile.workgroup_bytes <= target.workgroup_bytes and tile.threads <= most_threads
 
 
-def enough_workgroups(tile: Tile, target: Target) -> int:
-    """How many keep the device busy. WebGPU does not tell a GPU's size, so these suit a large one."""
-    return 16 if target.is_software else 384 if tile.depth else 128
-
-
 def default_tile(problem: Problem, target: Target, may_use_halves: bool) -> tuple[Tile, str]:
     """A good tile without tuning, and why."""
     if target.is_software:
