@@ -276,6 +276,7 @@ class KernelChoice:
     """For a matrix product: "off", "atomic" or "ordered"."""
     k_slices: tuple[tuple[int, int], ...] = ()
     """For a matrix product: where each slice of K starts and stops."""
+    on_tensor_cores: bool = False
 
 
 @dataclass(frozen=True)

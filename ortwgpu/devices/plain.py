@@ -17,6 +17,7 @@ from ortwgpu.devices.jobs import Job
 from ortwgpu.devices.protocol import WALL_CLOCK, OutOfDeviceMemory, Range, Timing
 from ortwgpu.devices.tape import Program, Tape
 from ortwgpu.support.errors import EPFail
+from ortwgpu.support.stored import StoredBytes
 
 
 class PlainDevice:
@@ -69,8 +70,8 @@ class PlainDevice:
     def release(self, buffer: int) -> None:
         del self._buffers[buffer]
 
-    def write(self, buffer: int, data: np.ndarray) -> None:
-        self._device.queue.write_buffer(self._buffers[buffer], 0, data)
+    def write(self, buffer: int, data: np.ndarray | StoredBytes) -> None:
+        self._device.queue.write_buffer(self._buffers[buffer], 0, np.asarray(data))
 
     def run(self, tape: Tape, buffers: Sequence[int]) -> None:
         self._submit(tape, buffers, range(len(tape.grids)))

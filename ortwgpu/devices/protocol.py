@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from ortwgpu.devices.jobs import Job
+    from ortwgpu.support.stored import StoredBytes
 
 WALL_CLOCK = "host wall clock around one submit a dispatch"
 
@@ -60,7 +61,7 @@ class Device(Protocol):
 
     def release(self, buffer: int) -> None: ...
 
-    def write(self, buffer: int, data: np.ndarray) -> None:
+    def write(self, buffer: int, data: np.ndarray | StoredBytes) -> None:
         """Put bytes, a multiple of four of them, at the start of a buffer. The caller may change them afterwards."""
 
     def run(self, tape: Tape, buffers: Sequence[int]) -> None:

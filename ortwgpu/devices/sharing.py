@@ -28,6 +28,7 @@ _NONE_FOR_DAWN = (
     "Dawn finds no adapter. It needs a newer driver than wgpu does, and refuses Mesa 22. "
     'Leave the option device at "auto".'
 )
+_CHECKED_DAWN = "checked dawn"
 
 _opening = threading.Lock()
 _shared: dict[str, SharedDevice] = {}
@@ -69,11 +70,15 @@ def _library(kind: str) -> Library:
     global _owner
     check_process()
     with _opening, finishing_imports():
-        if kind == "dawn":
-            from ortwgpu.devices.native.dawn_library import library
+        if kind.endswith("dawn"):
+            from ortwgpu.devices.native import dawn_library
+
+            opened: Library = dawn_library.library(kind == _CHECKED_DAWN)
         else:
-            from ortwgpu.devices.native.wgpu_library import library  # type: ignore[assignment]
-        opened, _owner = library(), os.getpid()
+            from ortwgpu.devices.native import wgpu_library
+
+            opened = wgpu_library.library()
+        _owner = os.getpid()
         return opened
 
 
@@ -108,17 +113,20 @@ def list_adapters() -> list[Adapter]:
     return [linked, *native_adapters()] if linked else native_adapters()
 
 
-def find_device(kind: str = "auto", index: int | None = None, low_power: bool = False) -> SharedDevice:
-    """`kind` is the WebGPU option `device`."""
+def find_device(
+    kind: str = "auto", index: int | None = None, low_power: bool = False, checked: bool = False
+) -> SharedDevice:
+    """`kind` is the WebGPU option `device`. With `checked`, no index of an untrusted shader goes unchecked."""
     check_process()
     offered = [link.adapter] if kind == "auto" and link and link.adapter else []
     if kind == "browser" or (offered and not index):
         if link is None:
             raise EPFail('The option device is "browser", but no link is open. Call ortwgpu.connect_browser() first.')
         return link.shared_device()
-    adapters = _library(kind).adapters() if kind == "dawn" else _adapters()
+    kind = _CHECKED_DAWN if kind == "dawn" and checked else kind
+    adapters = _library(kind).adapters() if kind.endswith("dawn") else _adapters()
     if not adapters and not offered:
-        raise EPFail(_NONE_FOR_DAWN if kind == "dawn" else f"There is no WebGPU adapter. {why_no_adapter()}")
+        raise EPFail(_NONE_FOR_DAWN if kind.endswith("dawn") else f"There is no WebGPU adapter. {why_no_adapter()}")
     if index is None:
         integrated = [position for position, each in enumerate(adapters) if each.kind == "IntegratedGPU"]
         index = integrated[0] if low_power and integrated else 0
@@ -129,7 +137,7 @@ def find_device(kind: str = "auto", index: int | None = None, low_power: bool = 
     index -= len(offered)
     if kind == "auto":
         twin = _index_for_dawn(adapters, index)
-        return find_device("native", index) if twin is None else find_device("dawn", twin)
+        return find_device("native", index) if twin is None else find_device("dawn", twin, checked=checked)
     name, adapter = str(index) if kind == "native" else f"{kind}:{index}", adapters[index].adapter
     open_device = _device_class(kind)
     with _opening:

@@ -37,6 +37,7 @@ from ortwgpu.display.webgpu_views import (
     split_k_line,
 )
 from ortwgpu.display.wording import copy_counts, counted, directions, tally
+from ortwgpu.providers.webgpu.kernel.context import DAWN_WOULD_HELP
 from ortwgpu.real.log import kernels
 from ortwgpu.sessions.inference import InferenceSession
 
@@ -67,6 +68,10 @@ def headlines(summary: Summary, choices: Sequence[KernelChoice]) -> list[Block]:
         facts["Device memory"] = memory_line(summary.memory)
     if any(choice.split_k for choice in choices):
         facts["Split-K"] = split_k_line(choices)
+    if on_tensor_cores := sum(choice.on_tensor_cores for choice in choices):
+        facts["Tensor cores"] = f"{on_tensor_cores} of {counted(len(choices), 'dispatch', 'dispatches')}"
+    elif any(DAWN_WOULD_HELP in choice.reason for choice in choices):
+        facts["Tensor cores"] = ["not used", Muted(f". {DAWN_WOULD_HELP}")]
     return [
         Facts(facts),
         *fallback_costs(summary.assignments, summary.copies),

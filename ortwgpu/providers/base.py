@@ -38,6 +38,8 @@ class ExecutionProvider:
     kernels: KernelRegistry
     memory: str = HOST
     """Where its kernels keep their values. Providers that name the same memory share values without copies."""
+    streams_weights: bool = False
+    """Whether `upload_constant` also takes a weight that is still in its file, which `np.asarray` then reads."""
     is_asynchronous: bool = False
     """Whether calling a kernel only queues its work, so that the time of the call is not that of the kernel."""
     forced_cpu_nodes: Collection[str] = ()
@@ -65,7 +67,7 @@ class ExecutionProvider:
         """Bring a value from the provider's memory to the host."""
         raise Unimplemented(f"{self.name} has its own memory, so it needs a `download` method.")
 
-    def upload_constant(self, array: np.ndarray) -> Any:
+    def upload_constant(self, array: Any) -> Any:
         """Upload a value that never changes and outlives every run."""
         return self.upload(array)
 

@@ -13,6 +13,7 @@ from ortwgpu.api.options import SessionOptions
 from ortwgpu.graph.history import History
 from ortwgpu.graph.loading.load import load
 from ortwgpu.graph.loading.source import ModelSource, read_model
+from ortwgpu.graph.loading.weights import as_tensor
 from ortwgpu.graph.saving.model_file import without_weights
 from ortwgpu.real.folders import TemporaryFolder
 
@@ -37,7 +38,7 @@ class ModelFiles:
             for tensor in proto.graph.initializer:
                 if tensor.name in source.weights:
                     offset = weights.seek(-(-weights.tell() // _ALIGNMENT) * _ALIGNMENT)
-                    length = weights.write(ir.Tensor(source.weights[tensor.name]).tobytes())
+                    length = weights.write(as_tensor(source.weights[tensor.name]).tobytes())
                     del tensor.external_data[:]
                     for key, value in {"location": "weights", "offset": offset, "length": length}.items():
                         tensor.external_data.add(key=key, value=str(value))

@@ -19,6 +19,7 @@ from ortwgpu.providers.trace import Trace, span
 from ortwgpu.runtime.capture import Capturer
 from ortwgpu.runtime.run_state import RunState
 from ortwgpu.support import limits
+from ortwgpu.support.stored import StoredArray
 
 Place = ExecutionProvider | None
 """A provider in whose memory a value is; None is the host."""
@@ -215,7 +216,8 @@ class Schedule:
 
 def _placed_constant(value: ir.Value, place: Place, uploaded: dict[tuple[ir.Value, Place], Any]) -> Any:
     if (value, place) not in uploaded:
-        array = constant_of(value)
+        raw = value.const_value.raw if value.const_value is not None and not value.is_graph_input() else None
+        array = raw if place and place.streams_weights and isinstance(raw, StoredArray) else constant_of(value)
         uploaded[value, place] = place.upload_constant(array) if place and array is not None else array
     return uploaded[value, place]
 

@@ -40,6 +40,8 @@ class OrtValue:
     def __init__(self, content: Any, provider: ExecutionProvider | None = None, like: Any = None) -> None:
         """`like` gives the shape and type where `content`, a provider's own value, does not."""
         self.content, self.provider = content, provider
+        self._feeds: dict[bool, DeviceFeed] = {}
+        """Kept while the content stays, as that of a decoder's dozens of caches does from token to token."""
         self._like = content if like is None else np.broadcast_to(np.zeros((), like.dtype), like.shape)
 
     @classmethod
@@ -82,8 +84,11 @@ class OrtValue:
         provider = self.provider
         if provider is None:
             return self.content
-        like, content = self._like, provider.overwritable(self.content) if overwritable else self.content
-        return DeviceFeed(content, provider, tuple(like.shape), like.dtype)
+        feeds = self._feeds
+        if overwritable not in feeds:
+            like, content = self._like, provider.overwritable(self.content) if overwritable else self.content
+            feeds[overwritable] = DeviceFeed(content, provider, tuple(like.shape), like.dtype)
+        return feeds[overwritable]
 
     def numpy(self) -> Any:
         """Its contents on the host. A value on a device is downloaded."""
@@ -118,7 +123,7 @@ class OrtValue:
             held = f"{self.dtype()}{self.shape()}"
             raise InvalidArgument(f"This value is {held}, so it cannot take {data.dtype}{list(data.shape)}.")
         if self.provider is not None:
-            self.content, self._read_ahead = _uploaded(self.provider, data), None
+            self.content, self._read_ahead, self._feeds = _uploaded(self.provider, data), None, {}
         elif self.content.flags.writeable:
             self.content[...] = data
         else:
@@ -126,12 +131,15 @@ class OrtValue:
 
     def take(self, result: Any, read_ahead: np.ndarray | None = None) -> bool:
         """Become a run's result, which is in this value's memory, if it has this value's shape and type."""
+        if result is self.content and self.provider:  # the run wrote into it
+            self._read_ahead, self.was_read = read_ahead, False
+            return True
         like = self._like if self.provider else self._tensor()
         fits = getattr(result, "shape", None) == like.shape and result.dtype == like.dtype
         if fits and self.provider is None:
             self.update_inplace(result)
         elif fits:
-            self.content, self._read_ahead, self.was_read = result, read_ahead, False
+            self.content, self._read_ahead, self.was_read, self._feeds = result, read_ahead, False, {}
         return fits
 
     def _tensor(self) -> Any:

@@ -1,4 +1,4 @@
-"""These tests need an adapter on which Dawn offers subgroup matrices: a GPU, or the lavapipe that `make test` installs."""
+"""These tests need Dawn to offer subgroup matrices: on a GPU, or on the lavapipe that `make test` installs."""
 
 from pathlib import Path
 
@@ -11,7 +11,8 @@ NEW_LAVAPIPE = Path(__file__).parents[2] / "build/lavapipe/share/vulkan/icd.d"
 
 
 def driver_environment():
-    return {"VK_DRIVER_FILES": str(path) for path in NEW_LAVAPIPE.glob("lvp_icd.*.json")}
+    manifest = next(NEW_LAVAPIPE.glob("lvp_icd.*.json"), None)
+    return {"VK_DRIVER_FILES": str(manifest)} if manifest else {}
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,7 +16,7 @@ def widened(arrays):
 
 
 def uses_tensor_cores(session):
-    return any("subgroupMatrixMultiplyAccumulate" in shader.source for shader in session.shaders)
+    return any(choice.on_tensor_cores for choice in session.kernel_choices)
 
 
 def check_halves(text, feeds, constants=None, tolerance=3e-3, **options):

@@ -43,14 +43,14 @@ def kernel_events(session):
 def test_timing_keeps_to_metals_caps_and_resolves_only_finished_work(monkeypatch):
     session = chain_of(1400)
     gpu, called = session.providers[0].workspace.shared.current.gpu, []
-    for name in ("create_queries", "encode_pass", "wait_for_reading", "encode_resolve"):
+    for name in ("create_queries", "encode_pass", "wait_for_mapping", "encode_resolve"):
         call = getattr(gpu, name)
         monkeypatch.setattr(gpu, name, lambda *a, name=name, call=call: called.append(name[-4:]) or call(*a))
     assert len(kernel_events(session)[1]) == 1400
     assert called.count("ries") <= 1
     in_flight = [len(list(run)) for name, run in itertools.groupby(called) if name == "pass"]
     assert sum(in_flight) >= 1400 and max(in_flight) <= 1000
-    assert {called[index - 1] for index, name in enumerate(called) if name == "olve"} == {"ding"}
+    assert {called[index - 1] for index, name in enumerate(called) if name == "olve"} == {"ping"}
 
 
 @pytest.mark.parametrize("zeroed", [0, 1, 4, 5])

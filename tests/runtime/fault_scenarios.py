@@ -137,7 +137,7 @@ def a_lost_device():
     refused("EP_FAIL", "lost", value.numpy)
     refused("EP_FAIL", "lost", replaying.run, None, {"x": value})
 
-    for step in ("write", "create_buffer", "bind", "encoder", "submit", "start_reading", "wait_for_reading"):
+    for step in ("write", "create_buffer", "bind", "encoder", "submit", "start_mapping", "wait_for_mapping"):
         native = device.current.gpu
         proceed = getattr(native, step)
         setattr(native, step, lambda *a, native=native, proceed=proceed, **k: native.lose() or proceed(*a, **k))

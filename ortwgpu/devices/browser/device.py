@@ -17,6 +17,7 @@ from ortwgpu.devices.jobs import Job
 from ortwgpu.devices.protocol import Range, Timing, Trip
 from ortwgpu.devices.tape import Outline, Program, Tape, with_subgroups_enabled
 from ortwgpu.support.errors import EPFail
+from ortwgpu.support.stored import StoredBytes
 
 _MOST_PIPELINES = 1024
 _REPEATED = "dispatches were repeated, up to {repeats:.0f} times, and averaged; the run's time leaves the repeats out"
@@ -85,8 +86,8 @@ class BrowserDevice:
     def release(self, buffer: int) -> None:
         self._memory.release(buffer)
 
-    def write(self, buffer: int, data: np.ndarray) -> None:
-        self._memory.write(buffer, data)
+    def write(self, buffer: int, data: np.ndarray | StoredBytes) -> None:
+        self._memory.write(buffer, np.asarray(data))
 
     def write_weight(self, buffer: int, data: np.ndarray) -> None:
         self._memory.write_weight(buffer, data)

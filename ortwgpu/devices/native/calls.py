@@ -24,12 +24,14 @@ Launch = tuple[Handle, Handle, Grid]
 """A pipeline, a bind group and a grid."""
 
 # Flags of the WebGPU specification. cffi cannot read them from the header.
-_MAP_READ, _COPY_SOURCE, _COPY_TARGET, _UNIFORM, _STORAGE, _QUERY_RESOLVE = 0x1, 0x4, 0x8, 0x40, 0x80, 0x200
+_MAP_READ, _MAP_WRITE, _COPY_SOURCE, _COPY_TARGET = 0x1, 0x2, 0x4, 0x8
+_UNIFORM, _STORAGE, _QUERY_RESOLVE = 0x40, 0x80, 0x200
 _COMPUTE_STAGE = 0x4
 _USAGES = {
     "storage": _STORAGE | _COPY_SOURCE | _COPY_TARGET,
     "uniform": _UNIFORM | _COPY_TARGET,
     "staging": _MAP_READ | _COPY_TARGET,
+    "upload": _MAP_WRITE | _COPY_SOURCE,
     "timestamps": _QUERY_RESOLVE | _COPY_SOURCE,
 }
 _SPIN_SECONDS = 0.02
@@ -39,7 +41,7 @@ _NUDGE_SECONDS = 2.0
 
 
 class Gpu:
-    """One device and its queue. Only `compile` and `write` may be called from several threads at once."""
+    """One device and its queue. Only `compile` may be called from several threads at once."""
 
     _callbacks: list[Any] = []  # noqa: RUF012  # the library may call them for as long as the process lives
 
@@ -199,12 +201,12 @@ class Gpu:
         commands = self._own(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
         lib.wgpuQueueSubmit(self._queue, 1, [commands])
 
-    def start_reading(self, staging: Handle, size: int) -> None:
-        """From here until `finish_reading`, submitting work that uses `staging` would abort the process."""
+    def start_mapping(self, staging: Handle, size: int, writes: bool = False) -> None:
+        """From here until `unmap`, submitting work that uses `staging` would abort the process."""
         self._mapped.clear()
-        self.library.lib.wgpuBufferMapAsync(staging, _MAP_READ, 0, size, self._map_info[0])
+        self.library.lib.wgpuBufferMapAsync(staging, _MAP_WRITE if writes else _MAP_READ, 0, size, self._map_info[0])
 
-    def wait_for_reading(self) -> None:
+    def wait_for_mapping(self) -> None:
         """It polls, because on macOS a blocking wait may never return. Stop then acts at once, too."""
         began = nudged = time.perf_counter()
         while True:
@@ -219,13 +221,14 @@ class Gpu:
                 self.submit(self.encoder())
                 nudged = now
 
-    def mapped_bytes(self, staging: Handle, size: int) -> np.ndarray:
-        """After `wait_for_reading`. The array is valid until `finish_reading`."""
+    def mapped_bytes(self, staging: Handle, size: int, writes: bool = False) -> np.ndarray:
+        """After `wait_for_mapping`. The array is valid until `unmap`."""
         ffi, lib = self.library.ffi, self.library.lib
         if self._mapped[-1:] != [lib.WGPUMapAsyncStatus_Success]:
             self.is_lost = True
             raise DeviceLost(f"The WebGPU device did not give its results back (map status {self._mapped}).")
-        return np.frombuffer(ffi.buffer(lib.wgpuBufferGetConstMappedRange(staging, 0, size), size), np.uint8)
+        address = (lib.wgpuBufferGetMappedRange if writes else lib.wgpuBufferGetConstMappedRange)(staging, 0, size)
+        return np.frombuffer(ffi.buffer(address, size), np.uint8)
 
-    def finish_reading(self, staging: Handle) -> None:
+    def unmap(self, staging: Handle) -> None:
         self.library.lib.wgpuBufferUnmap(staging)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
+import re
 from typing import Any
 
 from ortwgpu.api.records import MATRIX_FEATURE, Adapter, MatrixUnit
@@ -18,8 +18,11 @@ _BACKENDS = "Vulkan", "Metal", "D3D12"
 
 
 class Dawn(Library):
-    def __init__(self) -> None:
+    def __init__(self, checks_everything: bool) -> None:
+        """Dawn's bounds checks cost tensor cores up to a third of their speed, and hold for a whole device or not at
+        all. Without them, a shader that is not trusted gets checks of its storage buffers here."""
         super().__init__()
+        self._checks_everything = checks_everything
         try:
             from wgpudawn._lib import ffi, lib
         except ImportError as error:
@@ -59,7 +62,8 @@ class Dawn(Library):
         found = super()._describe(handle)
         adapter = found.adapter
         unit = self._matrix_unit(handle, adapter) if {MATRIX_FEATURE, "shader-f16"} <= adapter.features else None
-        driver = adapter.driver.partition(": ")[2] or adapter.driver  # Dawn puts the driver's name before its version
+        # As wgpu words it, so that tuning results hold for both: without the driver's name or a second version.
+        driver = re.sub(r"^[^:]*: |(?<=\d) \d+(\.\d+){3}$", "", adapter.driver)
         return found._replace(adapter=dataclasses.replace(adapter, driver=driver, matrix_unit=unit, library="Dawn"))
 
     def _matrix_unit(self, handle: Handle, adapter: Adapter) -> MatrixUnit | None:
@@ -79,7 +83,7 @@ class Dawn(Library):
             if (each.componentType, each.resultComponentType) == types
         ]
         # The kernels move eight numbers at a time, and their tiles are multiples of 16.
-        usable = [unit for unit in units if {unit.m, unit.n, unit.k} <= {8, 16} and unit.m <= unit.lanes]
+        usable = [unit for unit in units if {unit.m, unit.n, unit.k} <= {8, 16} and unit.m <= unit.lanes <= 4 * unit.m]
         return max(usable, key=lambda unit: unit.m * unit.n * unit.k, default=None)
 
     def adapters(self) -> list[Found]:
@@ -94,12 +98,15 @@ class Dawn(Library):
         limits = self._limits_of(handle)
         descriptor.requiredFeatures, descriptor.requiredFeatureCount = features, len(features)
         descriptor.requiredLimits = limits
+        unchecked = () if self._checks_everything else ("disable_robustness",)
         descriptor.nextInChain = self._toggles(
-            "disable_workgroup_init", *os.environ.get("DAWN_TOGGLES", "").split(), disabled=("timestamp_quantization",)
+            "disable_workgroup_init", *unchecked, disabled=("timestamp_quantization",)
         )
         lib.wgpuAdapterRequestDevice(handle, descriptor, answer)
 
     def shader_module(self, device: Handle, source: str, trusted: bool) -> Handle:
+        if not (trusted or self._checks_everything):
+            source = _with_clamped_indices(source)
         create = functools.partial(self.lib.wgpuDeviceCreateShaderModule, device)
         return self._with_descriptor_of(with_subgroups_enabled(source), create)
 
@@ -108,6 +115,13 @@ class Dawn(Library):
 
     def nanoseconds_per_tick(self, queue: Handle) -> float:
         return 1.0
+
+
+def _with_clamped_indices(source: str) -> str:
+    """For generated shaders, in which only accessors index a storage buffer, and with a plain sum."""
+    for name in re.findall(r"var<storage[^>]*> (\w+): array<", source):
+        source = re.sub(rf"\b{name}\[([^][]+)]", rf"{name}[min(\1, arrayLength(&{name}) - 1u)]", source)
+    return source
 
 
 library = functools.cache(Dawn)

@@ -11,19 +11,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortwgpu.api.records import Adapter
-from ortwgpu.devices.jobs import SHARED_FROM_BYTES, Job, in_parts
+from ortwgpu.devices.jobs import SHARED_FROM_BYTES, Job
 from ortwgpu.devices.native.calls import Gpu
 from ortwgpu.devices.native.library import Handle, Library
 from ortwgpu.devices.native.prepared import PreparedOutline
 from ortwgpu.devices.native.readback import Readback
 from ortwgpu.devices.native.receipts import Receipts
 from ortwgpu.devices.native.timer import Timer
+from ortwgpu.devices.native.upload import Upload
 from ortwgpu.devices.protocol import Range, Timing
 from ortwgpu.devices.tape import Outline, Program, Tape
+from ortwgpu.support.stored import StoredBytes
 
 _MOST_PIPELINES = 512
-_UPLOAD_BYTES = 32 * 2**20
-"""wgpu keeps a host copy of each upload until the device has taken it, so large ones go in parts."""
+_MOST_STAGED_BYTES = 32 * 2**20
+"""The queue keeps a host copy of each small upload until the device has taken it."""
 
 
 class NativeDevice:
@@ -31,6 +33,7 @@ class NativeDevice:
         self.gpu = Gpu(library, adapter)
         self._receipts = Receipts(self.gpu)
         self._readback = Readback(self.gpu, self._receipts)
+        self._upload = Upload(self.gpu, self._receipts)
         self._timer = Timer(self.gpu, self._receipts, self._readback, "timestamp-query" in adapter.features)
         self._pipelines: OrderedDict[Program, tuple[Job[float], list[Handle]]] = OrderedDict()
         self._buffers: dict[int, tuple[Handle, int]] = {}
@@ -81,21 +84,16 @@ class NativeDevice:
             for prepared in list(self._prepared.values()):
                 prepared.unbind(released)
 
-    def write(self, buffer: int, data: np.ndarray) -> None:
+    def write(self, buffer: int, data: np.ndarray | StoredBytes) -> None:
         handle = self._buffers[buffer][0]
-        for start in range(0, data.size, _UPLOAD_BYTES):
-            piece = data[start : start + _UPLOAD_BYTES]
-            if self._staged_bytes + piece.size > _UPLOAD_BYTES:
-                self._readback.read([])
-                self._staged_bytes = 0
-            if piece.size < SHARED_FROM_BYTES:
-                self.gpu.write(handle, start, piece)
-            else:
-                self._write_in_parts(handle, start, piece)
-            self._staged_bytes += piece.size
-
-    def _write_in_parts(self, buffer: Handle, offset: int, data: np.ndarray) -> None:
-        in_parts(data.size, lambda part: self.gpu.write(buffer, offset + part.start, data[part]))
+        if data.size >= SHARED_FROM_BYTES:
+            self._upload.write(handle, data)
+            return
+        if self._staged_bytes > _MOST_STAGED_BYTES:
+            self._readback.read([])
+            self._staged_bytes = 0
+        self.gpu.write(handle, 0, np.asarray(data))
+        self._staged_bytes += data.size
 
     def run(self, tape: Tape, buffers: Sequence[int]) -> None:
         self._ready_for(tape, buffers).submit()

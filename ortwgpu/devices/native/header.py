@@ -21,8 +21,8 @@ assert _PACKAGE is not None and _PACKAGE.origin, "the wgpu package is not instal
 _RESOURCES = Path(_PACKAGE.origin).parent / "resources"
 _USED = """
     wgpuAdapterGetInfo wgpuAdapterGetLimits wgpuAdapterHasFeature wgpuAdapterRequestDevice
-    wgpuBindGroupLayoutRelease wgpuBindGroupRelease wgpuBufferGetConstMappedRange wgpuBufferMapAsync
-    wgpuBufferRelease wgpuBufferUnmap wgpuCommandBufferRelease wgpuCommandEncoderBeginComputePass
+    wgpuBindGroupLayoutRelease wgpuBindGroupRelease wgpuBufferGetConstMappedRange wgpuBufferGetMappedRange
+    wgpuBufferMapAsync wgpuBufferRelease wgpuBufferUnmap wgpuCommandBufferRelease wgpuCommandEncoderBeginComputePass
     wgpuCommandEncoderCopyBufferToBuffer wgpuCommandEncoderFinish wgpuCommandEncoderRelease
     wgpuCommandEncoderResolveQuerySet wgpuComputePassEncoderDispatchWorkgroups wgpuComputePassEncoderEnd
     wgpuComputePassEncoderRelease wgpuComputePassEncoderSetBindGroup wgpuComputePassEncoderSetPipeline

@@ -39,15 +39,15 @@ class Readback:
         for (buffer, offset, size), start in zip(ranges, starts):
             gpu.encode_copy(encoder, buffer, offset, staging, start, size)
         submit(encoder)
-        gpu.start_reading(staging, total)
+        gpu.start_mapping(staging, total)
         while_waiting()
-        gpu.wait_for_reading()
+        gpu.wait_for_mapping()
         data = gpu.mapped_bytes(staging, total)
         try:
             arrays = [_copied(data[start : start + size], staging) for (_, _, size), start in zip(ranges, starts)]
         finally:
             del data  # a traceback must not keep a view of memory that is going away
-        gpu.finish_reading(staging)
+        gpu.unmap(staging)
         self._staging = kept
         receipts.confirm(int.from_bytes(arrays.pop(0)[:4], "little"))
         return arrays

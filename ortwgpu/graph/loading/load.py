@@ -20,6 +20,7 @@ from ortwgpu.ir.maps import without_maps
 from ortwgpu.ir.nodes import UniqueNames, all_graphs, name_of, own_values, present, subgraphs
 from ortwgpu.ir.schemas import NEWEST_OPSET, OLDEST_OPSET, describe
 from ortwgpu.support.errors import InvalidArgument, InvalidGraph, Unimplemented, did_you_mean
+from ortwgpu.support.stored import Weight
 
 logger = logging.getLogger("ortwgpu")
 
@@ -45,8 +46,8 @@ def load(source: ModelSource, options: SessionOptions, history: History) -> ir.M
     return model
 
 
-def attach_weights(graph: ir.Graph, weights: Mapping[str, np.ndarray]) -> None:
-    """Give every initializer its data as a read-only numpy array."""
+def attach_weights(graph: ir.Graph, weights: Mapping[str, Weight]) -> None:
+    """Give every initializer its data: a read-only numpy array, or its place in a large file."""
     for each in all_graphs(graph):
         for name, value in each.initializers.items():
             tensor = value.const_value
@@ -56,7 +57,8 @@ def attach_weights(graph: ir.Graph, weights: Mapping[str, np.ndarray]) -> None:
                 array = weights[name] if isinstance(tensor, ir.ExternalTensor) else to_array(tensor)
             except (ValueError, TypeError, AssertionError) as error:
                 raise InvalidGraph(f"The data of initializer {name!r} does not fit its shape: {error}") from error
-            array.flags.writeable = False
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
             value.const_value = ir.Tensor(array, dtype=tensor.dtype, name=name)
 
 

@@ -16,12 +16,13 @@ import onnx_ir as ir
 
 from ortwgpu.api.options import SessionOptions
 from ortwgpu.graph.loading import wire
-from ortwgpu.graph.loading.external_data import LFS_POINTER, read_external_data
+from ortwgpu.graph.loading.external_data import LFS_POINTER, ExternalData
 from ortwgpu.graph.loading.size_limits import admit
 from ortwgpu.graph.loading.tensors import all_tensors, attributes_of, make_dense, replace_initializers
-from ortwgpu.graph.loading.weights import is_external, is_weight, on_bytes, stand_in, without_weights
+from ortwgpu.graph.loading.weights import as_array, is_external, is_weight, on_bytes, stand_in, without_weights
 from ortwgpu.support.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile, did_you_mean
 from ortwgpu.support.files import user_path
+from ortwgpu.support.stored import Data, OpenFile, Piece, StoredArray, StoredBytes, Weight
 
 _Aside = dict[str, ir.TensorProtocol]
 
@@ -31,7 +32,8 @@ class ModelSource:
     """A model as it was read. Sessions built from it share its weights, and none changes it."""
 
     skeleton: onnx.ModelProto
-    weights: dict[str, np.ndarray]
+    weights: dict[str, Weight]
+    """Those of a large file stay there. `np.asarray` gives any as an array."""
     path: Path | None = None
 
     @property
@@ -77,12 +79,12 @@ def read_model(model: Any, options: SessionOptions | None = None) -> ModelSource
     options = options or SessionOptions()
     proto, aside, path = _open(model)
     admit(proto)
-    attributes = attributes_of(proto)
+    attributes, external = attributes_of(proto), ExternalData(path, options)
     for index, tensor in enumerate(all_tensors(proto.graph, attributes)):
         is_main = index < len(proto.graph.initializer)
         # The data of an initializer that is replaced need not exist.
         if is_external(tensor) and not (is_main and tensor.name in aside) and tensor.name not in options.initializers:
-            _give_data(tensor, read_external_data(tensor, path, options), aside if is_main else None)
+            _give_data(tensor, external.of(tensor), aside if is_main else None)
     make_dense(proto.graph, attributes)
     replace_initializers(proto.graph, options.initializers)
     weights = _take_weights(proto.graph, aside)
@@ -127,19 +129,28 @@ def _read_file(path: Path) -> tuple[onnx.ModelProto, _Aside]:
     try:
         if path.stat().st_size <= onnx.checker.MAXIMUM_PROTOBUF:
             with path.open("rb") as file:
-                return _parse(file if file.seekable() else io.BytesIO(file.read()), format_of(path), repr(str(path)))
+                if not file.seekable():
+                    return _parse(io.BytesIO(file.read()), format_of(path), repr(str(path)))
+                return _parse(file, format_of(path), repr(str(path)), OpenFile(path))
     except OSError as error:
         raise NoSuchFile(f"Cannot read the model {str(path)!r}: {error.strerror}.") from error
     raise InvalidProtobuf(f"{str(path)!r} is larger than the 2 GB that an ONNX file can be. Is it the external data?")
 
 
-def _parse(file: BinaryIO, form: str, what: str) -> tuple[onnx.ModelProto, _Aside]:
+def _parse(file: BinaryIO, form: str, what: str, kept: OpenFile | None = None) -> tuple[onnx.ModelProto, _Aside]:
+    """`kept` is the same file, in which its weights may stay."""
+
+    def read(size: int) -> Data:
+        if kept and kept.is_large:
+            return StoredBytes([Piece(kept, file.seek(size, os.SEEK_CUR) - size, size)])
+        return file.read(size)
+
     start = file.read(200)
     _refuse_other_files(start, what)
     if start.startswith(b"\x08"):  # a binary model's first field; runtimes save in binary under any name
         form = "protobuf"
     try:
-        content, lifted = wire.read_apart(file) if form == "protobuf" else (start + file.read(), {})
+        content, lifted = wire.read_apart(file, read) if form == "protobuf" else (start + file.read(), {})
         text_or_bytes: Any = content if form == "protobuf" else content.decode("utf-8-sig")
         proto = onnx.serialization.registry.get(form).deserialize_proto(text_or_bytes, onnx.ModelProto())
     except UnicodeDecodeError as error:
@@ -169,33 +180,37 @@ def _refuse_other_files(start: bytes, what: str) -> None:
         )
 
 
-def _give_data(tensor: onnx.TensorProto, data: bytes, aside: _Aside | None) -> None:
+def _give_data(tensor: onnx.TensorProto, data: Data, aside: _Aside | None) -> None:
     """A weight's data goes aside as it is, since protobuf would copy it on the way in and on the way out."""
     if aside is not None and is_weight(tensor.dims, tensor.data_type):
         with _fitting(tensor):
             aside[tensor.name] = on_bytes(tensor, data)
         tensor.CopyFrom(stand_in(tensor))
     else:
-        tensor.raw_data = data
+        tensor.raw_data = data if isinstance(data, bytes) else as_array(data).tobytes()
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
 
 
-def _take_weights(graph: onnx.GraphProto, aside: _Aside) -> dict[str, np.ndarray]:
+def _take_weights(graph: onnx.GraphProto, aside: _Aside) -> dict[str, Weight]:
     weights = {}
     for tensor in graph.initializer:
         if is_weight(tensor.dims, tensor.data_type):
             with _fitting(tensor):
-                array = _to_array(aside.pop(tensor.name) if is_external(tensor) else ir.serde.TensorProtoTensor(tensor))
-            weights[tensor.name] = array.view()  # the caller's own array stays writable
-            weights[tensor.name].flags.writeable = False
+                held = aside.pop(tensor.name) if is_external(tensor) else ir.serde.TensorProtoTensor(tensor)
+                weights[tensor.name] = _to_weight(held)
             tensor.CopyFrom(stand_in(tensor))
     return weights
 
 
-def _to_array(tensor: ir.TensorProtocol) -> np.ndarray:
-    """onnx-ir would fill up a proto's 4-bit data that is too short."""
-    return onnx.numpy_helper.to_array(tensor.raw) if isinstance(tensor, ir.serde.TensorProtoTensor) else tensor.numpy()
+def _to_weight(tensor: ir.TensorProtocol) -> Weight:
+    if isinstance(tensor.raw, StoredArray):
+        return tensor.raw
+    # onnx-ir would fill up a proto's 4-bit data that is too short.
+    array = onnx.numpy_helper.to_array(tensor.raw) if isinstance(tensor, ir.serde.TensorProtoTensor) else tensor.numpy()
+    array = array.view()  # the caller's own array stays writable
+    array.flags.writeable = False
+    return array
 
 
 @contextlib.contextmanager

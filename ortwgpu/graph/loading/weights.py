@@ -1,4 +1,4 @@
-"""Weights are the main graph's large initializers. They are held once, as arrays, apart from the model's skeleton."""
+"""Weights are the main graph's large initializers. They are held once, apart from the model's skeleton."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from ortwgpu.ir.maps import to_proto
 from ortwgpu.ir.nodes import all_graphs, name_of
+from ortwgpu.support.stored import Data, StoredArray, StoredBytes, Weight
 
 _LARGEST_IN_A_SKELETON = 256  # elements; shape inference and the version converter need the small tensors
 
@@ -33,12 +34,22 @@ def stand_in(tensor: onnx.TensorProto, location: str = "weights", **place: int) 
     return empty
 
 
-def on_bytes(tensor: onnx.TensorProto, data: bytes) -> ir.TensorProtocol:
-    """A tensor of this type and shape on the memory of `data`."""
+def on_bytes(tensor: onnx.TensorProto, data: Data) -> ir.TensorProtocol:
+    """A tensor of this type and shape on the memory of `data`, or on its file."""
     dtype = ir.DataType(tensor.data_type)
     if dtype.bitwidth < 8:
-        return ir.PackedTensor(np.frombuffer(data, np.uint8), dtype, shape=ir.Shape(tensor.dims))
+        return ir.PackedTensor(as_array(data), dtype, shape=ir.Shape(tensor.dims))
+    if isinstance(data, StoredBytes):
+        return as_tensor(StoredArray(data, dtype.numpy(), tensor.dims))
     return ir.Tensor(np.frombuffer(data, dtype.numpy()).reshape(tensor.dims), dtype)
+
+
+def as_array(data: Data) -> np.ndarray:
+    return np.asarray(data) if isinstance(data, StoredBytes) else np.frombuffer(data, np.uint8)
+
+
+def as_tensor(weight: Weight, name: str | None = None) -> ir.Tensor:
+    return ir.Tensor(weight, ir.DataType.from_numpy(weight.dtype), name=name)
 
 
 def without_weights(model: ir.Model | onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:

@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 import onnx
 
+from ortwgpu.support.stored import Data
+
 GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
@@ -25,12 +27,15 @@ def header(number: int, length: int) -> bytes:
     return _varint(number << 3 | _HAS_LENGTH) + _varint(length)
 
 
-def read_apart(file: BinaryIO) -> tuple[bytes, dict[bytes, bytes]]:
-    """A model with a short token in place of each large initializer's `raw_data`, and the data of each token."""
-    lifted: dict[bytes, bytes] = {}
+def read_apart(file: BinaryIO, read: Callable[[int], Data]) -> tuple[bytes, dict[bytes, Data]]:
+    """A model with a short token in place of each large initializer's `raw_data`, and the data of each token.
 
-    def lift(data: bytes) -> bytes:
-        lifted[token := os.urandom(16)] = data
+    `read` takes that many bytes from the file's position.
+    """
+    lifted: dict[bytes, Data] = {}
+
+    def lift(size: int) -> bytes:
+        lifted[token := os.urandom(16)] = read(size)
         return token
 
     size = file.seek(0, os.SEEK_END)
@@ -38,10 +43,10 @@ def read_apart(file: BinaryIO) -> tuple[bytes, dict[bytes, bytes]]:
     return _replace(file, size, (GRAPH, INITIALIZER, RAW_DATA), lift), lifted
 
 
-def _replace(file: BinaryIO, size: int, numbers: Sequence[int], change: Callable[[bytes], bytes]) -> bytes:
+def _replace(file: BinaryIO, size: int, numbers: Sequence[int], change: Callable[[int], bytes]) -> bytes:
     """The next `size` bytes, with the large fields changed that these numbers lead to, from the outside in."""
     if not numbers:
-        return change(file.read(size))
+        return change(size)
     parts: list[bytes] = []
     end = file.tell() + size
     while (start := file.tell()) < end:

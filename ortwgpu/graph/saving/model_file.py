@@ -18,11 +18,12 @@ from google.protobuf.message import EncodeError
 from ortwgpu.graph.loading import wire
 from ortwgpu.graph.loading.source import format_of
 from ortwgpu.graph.loading.tensors import all_tensors, attributes_of
-from ortwgpu.graph.loading.weights import is_external, is_weight, stand_in, without_field, without_weights
+from ortwgpu.graph.loading.weights import as_tensor, is_external, is_weight, stand_in, without_field, without_weights
 from ortwgpu.support.errors import Fail, InvalidArgument
 from ortwgpu.support.files import user_path, writing
+from ortwgpu.support.stored import Weight
 
-Weights = Mapping[str, np.ndarray | ir.TensorProtocol]
+Weights = Mapping[str, Weight | ir.TensorProtocol]
 """By name, the data of those initializers of the main graph that are marked as external."""
 
 _ALIGNMENT = 64
@@ -42,7 +43,7 @@ def save_model(
     """
     target = user_path(path)
     skeleton, own = without_weights(model)
-    given = {name: ir.Tensor(data) if isinstance(data, np.ndarray) else data for name, data in (weights or {}).items()}
+    given = {name: as_tensor(data) if isinstance(data, Weight) else data for name, data in (weights or {}).items()}
     absent = {each.name for each in skeleton.graph.initializer if is_external(each)}
     held = {name: tensor for name, tensor in (given | own).items() if name in absent}
     for each in all_tensors(skeleton.graph, attributes_of(skeleton)):

@@ -31,6 +31,7 @@ from ortwgpu.providers.webgpu.running.capture import Capture
 from ortwgpu.providers.webgpu.running.transfers import Transfers
 from ortwgpu.providers.webgpu.running.tuning import Tuner
 from ortwgpu.providers.webgpu.running.workspace import Workspace
+from ortwgpu.support.stored import Weight
 
 
 class WebGpuExecutionProvider(ExecutionProvider):
@@ -38,7 +39,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
 
     name = "WebGpuExecutionProvider"
     memory = "webgpu"
-    is_asynchronous = True
+    is_asynchronous = streams_weights = True
 
     def __init__(self, options: Mapping[str, Any] | None = None, /, **more_options: Any) -> None:
         self.options = WebGpuOptions.parse({**(options or {}), **more_options})
@@ -53,7 +54,8 @@ class WebGpuExecutionProvider(ExecutionProvider):
 
     def attach(self, options: SessionOptions) -> WebGpuExecutionProvider:
         own = self.options
-        shared = find_device(own.device, own.adapter_index, own.power_preference == "low-power")
+        checked = own.enable_robustness or any(self.kernels)  # a user's own WGSL may index anything
+        shared = find_device(own.device, own.adapter_index, own.power_preference == "low-power", checked)
         attached = copy.copy(self)
         attached.memory = f"webgpu:{shared.name}"
         attached.target = target = Target(own.restrict(shared.adapter), own, bool(options.use_deterministic_compute))
@@ -110,7 +112,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
     def upload(self, array: np.ndarray) -> Tensor:
         return self._transfers.upload(array)
 
-    def upload_constant(self, array: np.ndarray) -> Tensor:
+    def upload_constant(self, array: Weight) -> Tensor:
         return Tensor.constant(array, is_weight=True)
 
     def download(self, value: Tensor) -> np.ndarray:
@@ -126,7 +128,7 @@ class WebGpuExecutionProvider(ExecutionProvider):
         """A cache that has grown in place shares its storage with its shorter views."""
         if value.storage.room:
             return value
-        return Overwritable(value.storage, value.dtype, value.shape, value.strides, value.offset)
+        return Overwritable(value)
 
     def get_options(self) -> dict[str, str]:
         return self.options.as_text()

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ortwgpu.support.stored import StoredBytes
+
 SMALL_BYTES = 128
 
 
@@ -30,6 +32,8 @@ class Large:
     elements: Callable[[], np.ndarray]
     is_weight: bool = False
     """Whether it is the model's. Otherwise a kernel made it, for some sizes."""
+    stored: StoredBytes | None = None
+    """Where its bytes are, if they are still in the model's file."""
 
 
 class Unseen(NamedTuple):
@@ -45,6 +49,8 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+    is_whole: bool
+    """Whether it has all of the constant's elements, in their order."""
 
     def elements(self) -> np.ndarray:
         flat = self.constant.elements().reshape(-1)[self.offset :]
@@ -76,3 +82,16 @@ def revealed(constant: Constant, inputs: Sequence[Constant | None]) -> Constant:
         sources = (view and view._replace(constant=revealed(view.constant, inputs)) for view in constant.sources)
         return constant._replace(sources=tuple(sources))
     return inputs[constant.position] or constant if isinstance(constant, Unseen) else constant
+
+
+def end_to_end(*parts: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The parts' bytes, one after another. A `Derived` that is made so can come straight from the model's file."""
+    return (np.concatenate(parts) if len(parts) > 1 else np.ascontiguousarray(parts[0])).view(dtype)
+
+
+def stored_bytes(constant: Constant) -> StoredBytes | None:
+    """Its bytes as pieces of a file, if nothing has to be worked out."""
+    if not (isinstance(constant, Derived) and constant.make is end_to_end):
+        return constant.stored if isinstance(constant, Large) else None
+    parts = [stored_bytes(view.constant) if view and view.is_whole else None for view in constant.sources]
+    return StoredBytes([piece for part in parts if part for piece in part.pieces]) if all(parts) else None

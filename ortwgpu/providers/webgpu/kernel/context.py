@@ -26,6 +26,10 @@ MOST_ITERATIONS = 60_000
 
 CANNOT_APPEND = "the cache cannot grow in place"
 """A `fault` that is no error: the run is done again, and `longer` then always gives new tensors."""
+DAWN_WOULD_HELP = (
+    'If this GPU has tensor cores, the device "dawn" runs float16 products and attention on them, up to three times '
+    'as fast: `pip install "ortwgpu[dawn]"`'
+)
 
 
 class Chooser(Protocol):
@@ -68,6 +72,20 @@ class Target:
     def matrix_unit(self) -> MatrixUnit | None:
         """The tensor cores that kernels may use."""
         return self.adapter.matrix_unit if self.options.kernels == "tuned" else None
+
+    @property
+    def without_tensor_cores(self) -> str:
+        """The end of the reason of a kernel that tensor cores would take over. Empty where Dawn would not help."""
+        is_wgpu = not self.adapter.library and self.adapter.backend in ("Vulkan", "Metal", "D3D12")
+        may_help = (
+            is_wgpu and not self.is_software and (self.options.kernels, self.options.limits) == ("tuned", "adapter")
+        )
+        return f". {DAWN_WOULD_HELP}" * may_help
+
+    @functools.cached_property
+    def has_byte_products(self) -> bool:
+        """Whether `dot4I8Packed` is one instruction. WebGPU does not tell; on Apple's GPUs it is about ten."""
+        return "apple" not in f"{self.adapter.vendor} {self.adapter.name}".lower()
 
     @property
     def workgroup_bytes(self) -> int:

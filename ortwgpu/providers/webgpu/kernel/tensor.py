@@ -16,6 +16,7 @@ import numpy as np
 from ortwgpu.providers.webgpu.kernel.constants import SMALL_BYTES, Constant, Derived, Large, Small, View, leaves
 from ortwgpu.providers.webgpu.kernel.sizes import NoGeneralPlan, Size, remembered
 from ortwgpu.providers.webgpu.kernel.types import DEVICE_TYPES, UINT32
+from ortwgpu.support.stored import StoredArray, Weight
 
 Shape = tuple[int, ...]
 
@@ -90,7 +91,9 @@ class Tensor:
         return cls(Storage.holding(math.prod(shape), dtype, True, constant), dtype, shape)
 
     @classmethod
-    def constant(cls, array: np.ndarray, is_weight: bool = False) -> Tensor:
+    def constant(cls, array: Weight, is_weight: bool = False) -> Tensor:
+        if isinstance(array, StoredArray):
+            return cls.of_constant(Large(array.__array__, is_weight, array.data), array.shape, array.dtype)
         if array.dtype == object and any(type(each) is Size for each in array.flat):
             raise NoGeneralPlan("a size becomes a constant")
         is_small = array.nbytes <= SMALL_BYTES
@@ -173,7 +176,7 @@ class Tensor:
 
 
 def derived(
-    make: Callable[..., np.ndarray], shape: Shape, dtype: Any, *sources: Tensor | None, **settings: Hashable
+    make: Callable[..., np.ndarray], shape: Shape, dtype: Any, /, *sources: Tensor | None, **settings: Hashable
 ) -> Tensor:
     """Another form of some constants: `make(*their arrays, **settings)`, worked out once, when it is first uploaded.
 
@@ -189,7 +192,8 @@ def derived(
 
 def _view_of(tensor: Tensor) -> View:
     assert tensor.storage.constant is not None, "only constants are known on the host"
-    return View(tensor.storage.constant, tensor.shape, tensor.strides, tensor.offset)
+    is_whole = tensor.is_contiguous and tensor.size * tensor.dtype.itemsize == tensor.storage.nbytes
+    return View(tensor.storage.constant, tensor.shape, tensor.strides, tensor.offset, is_whole)
 
 
 @remembered

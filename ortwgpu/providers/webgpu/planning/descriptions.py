@@ -17,7 +17,11 @@ _SMALL_HOST_BYTES = 1024
 class Overwritable(Tensor):
     """An input that the caller has bound as an output too."""
 
-    __slots__ = ()
+    __slots__ = ("original",)
+
+    def __init__(self, original: Tensor) -> None:
+        super().__init__(original.storage, original.dtype, original.shape, original.strides, original.offset)
+        self.original = original
 
 
 class TensorFacts(NamedTuple):

@@ -15,10 +15,11 @@ from ortwgpu.devices.sharing import SharedDevice, check_process
 from ortwgpu.providers.base import RunAgain
 from ortwgpu.providers.stretch import Step, Stretch, raise_for
 from ortwgpu.providers.trace import Trace, span
-from ortwgpu.providers.webgpu.kernel.constants import Constant, Derived, Large, leaves
+from ortwgpu.providers.webgpu.kernel.constants import Constant, Derived, Large, leaves, stored_bytes
 from ortwgpu.providers.webgpu.kernel.context import CANNOT_APPEND, Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
 from ortwgpu.providers.webgpu.kernel.tensor import Storage, Tensor
+from ortwgpu.providers.webgpu.planning.descriptions import Overwritable, TensorFacts
 from ortwgpu.providers.webgpu.planning.joining import FAULT_BYTES, INPUT, OUTPUT, WEIGHT, JoinedPlans, PlannedTape
 from ortwgpu.providers.webgpu.planning.plans import NodePlan, plan_of
 from ortwgpu.providers.webgpu.planning.programs import ProgramCache
@@ -139,8 +140,8 @@ class Workspace:
             if planned.tape.grids:
                 self._launch(planned, [storages[tensor] for tensor in joined.inputs + joined.outputs + joined.frozen])
             return [
-                Tensor(storages[tensor], *description.tensor[:4])
-                if description and description.tensor
+                _result(storages[tensor], description.tensor, inputs[tensor.source] if tensor.role == INPUT else None)
+                if tensor and description and description.tensor
                 else description and description.content
                 for tensor, description in zip(joined.results, planned.outputs)
             ]
@@ -190,7 +191,11 @@ class Workspace:
             is_weight = type(constant) is Derived or getattr(constant, "is_weight", False)
             with self.span("upload", "weights", nbytes=storage.nbytes):
                 buffer = self.buffers.create(storage.nbytes) if is_weight else self.buffers.lend(storage)
-                self.write(buffer, constant.elements(), is_weight)
+                stored = stored_bytes(constant)
+                if stored and stored.size % 4 == 0 and not self.remote:
+                    self.device.write(buffer.number, stored)
+                else:
+                    self.write(buffer, constant.elements(), is_weight)
         elif buffer is not None:
             raise EPFail("This value was on a device that has been lost. Make it again.")
         else:
@@ -225,3 +230,10 @@ class Workspace:
             raise_for(node, InvalidArgument(f"{meaning}."))
         self._may_have_faulted = False
         return arrays
+
+
+def _result(storage: Storage, facts: TensorFacts, given: Tensor | None) -> Tensor:
+    """A cache that was written in place comes back as the caller's own tensor, which spares the next run some work."""
+    if type(given) is Overwritable and facts[:4] == (given.dtype, given.shape, given.strides, given.offset):
+        return given.original
+    return Tensor(storage, *facts[:4])

@@ -222,7 +222,10 @@ def _tuned(k: KernelContext, attention: _Attention) -> Tensor:
         },
         flops=2 * math.prod(grid) * (attention.q.shape[-1] + attention.values.shape[-1]),
         trusted=True,
-        reason=f"a running softmax over {length} keys, so no scores are stored; {reason}",
+        choice={"on_tensor_cores": bool(on_tensor_cores)},
+        reason=f"a running softmax over {length} keys, so no scores are stored; {reason}"
+        + "; blocks of keys that no query sees are skipped" * bool(attention.span.bounds)
+        + k.target.without_tensor_cores * (len(words) == len(rows) and queries > 8),
     )
     return result.slice(-1, 0, attention.values.shape[-1])
 

@@ -15,7 +15,8 @@ from ortwgpu.providers.webgpu.kernel.types import FLOAT32
 from ortwgpu.providers.webgpu.ops.attention.group_query_inputs import Preparation
 
 LARGEST_HEAD = 512
-_KEYS_FOR_ONE_WORKGROUP = 1024
+_FOR_ONE_WORKGROUP = 2**16
+"""Elements of a head's keys."""
 _ENOUGH_WORKGROUPS = 256
 
 
@@ -52,10 +53,11 @@ def _layout(target: Target, queries: int, keys: int, size: int) -> tuple[int, in
     lanes = math.gcd(size // 4, 4)
     if queries >= _ENOUGH_WORKGROUPS:
         return 128, lanes, 1
-    if keys <= _KEYS_FOR_ONE_WORKGROUP:
+    if keys * size <= _FOR_ONE_WORKGROUP:
         is_roomy = target.workgroup_bytes >= 32768 and target.adapter.limits["maxComputeInvocationsPerWorkgroup"] >= 512
         return 512 if is_roomy else 256, lanes, 1
-    return 256, lanes, min(1 << (keys // 256 - 1).bit_length(), _ENOUGH_WORKGROUPS // queries + 1, 32)
+    threads = 128 if keys <= 1024 else 256
+    return threads, lanes, min(1 << (keys // threads - 1).bit_length(), _ENOUGH_WORKGROUPS // queries + 1, 32)
 
 
 def attend_cache(

@@ -98,8 +98,10 @@ def choose_matrix_layout(target: Target, queries: int, vectors: tuple[int, int])
     unit = target.matrix_unit
     if unit is None or queries < _FEWEST_STAGED_QUERIES or 4 * vectors[0] % unit.k or 4 * vectors[1] % unit.n:
         return None
-    for subgroups, keys in (4, 32), (2, 32), (2, 16):
+    is_large = vectors[0] > 16 and queries >= 1024  # staging deep keys then pays for twice the queries
+    for subgroups, keys in [(8, 32)] * is_large + [(4, 32), (2, 32), (2, 16)]:
         layout = MatrixLayout(unit, subgroups, unit.m, keys)
-        if 16 * layout.chunks(*vectors) + 4 * layout.threads + 16 <= target.workgroup_bytes:
+        fits = 16 * layout.chunks(*vectors) + 4 * layout.threads + 16 <= target.workgroup_bytes
+        if fits and layout.threads <= 256 and keys * unit.m >= 8 * unit.lanes:  # a thread takes eight scores at least
             return layout, f"tensor cores ({unit}) score {layout.queries} queries against each block of {keys} keys"
     return None

@@ -28,6 +28,8 @@ from ortwgpu.providers.webgpu.ops.attention.rotary import positions_from, rotate
 from ortwgpu.providers.webgpu.ops.norms.normalize import normalize
 
 _FEW_TOKENS = 8
+_FEW_FOR_A_LONG_CACHE, _LONG_CACHE = 32, 1024
+"""Blocks of queries would be too few workgroups, each going through the whole cache."""
 _WRONG_LENGTH = "`seqlens_k` does not agree with the new tokens, the past and `total_sequence_length`"
 _WRONG_LENGTH_OR_POSITION = f"{_WRONG_LENGTH}, or a position is out of range for the rotary cache"
 
@@ -176,7 +178,8 @@ def _step_by_step(k: KernelContext, attention: _Attention) -> Tensor:
     is_full = attention.is_first_prompt or (attention.is_exact and (batch == 1 or not values.is_in_place))
     wastes_memory = not is_full and (size > DEEPEST or k.target.options.kernels == "plain")
     compiles_slowly = k.target.is_software and size > 128  # minutes, for the unrolled kernel of many queries
-    if attention.has_vectors and (tokens <= _FEW_TOKENS or compiles_slowly or wastes_memory):
+    are_few = tokens <= (_FEW_FOR_A_LONG_CACHE if sight.longest >= _LONG_CACHE else _FEW_TOKENS)
+    if attention.has_vectors and (are_few or compiles_slowly or wastes_memory):
         return attend_cache(k, query, keys.present, values.present, sight)
     used_keys, used_values = (each.present.slice(2, 0, sight.longest) for each in (keys, values))
     return _attend_many(k, query, used_keys, used_values, sight, positions)

@@ -10,7 +10,7 @@ $$ endif
 $$ set weighted = " * factor * get_" ~ norm ~ "(%s)" if norm in tensors else "%.0s"
     let own = get_{{ source }}(first + feature){{ weighted % "feature" }};
 $$ if pairs
-    if feature < {{ 2 * pairs }}u {
+    {{ "if feature < %du " % (2 * pairs) if 2 * pairs < size }}{
         let is_first = {{ "feature % 2u == 0u" if interleaved else "feature < %du" % pairs }};
         let other = {{ "feature ^ 1u" if interleaved else "(feature + %du) %% %du" % (pairs, 2 * pairs) }};
         let partner = get_{{ source }}(first + other){{ weighted % "other" }};
@@ -18,6 +18,6 @@ $$ if pairs
         return own * get_cos(angle) + select(partner, -partner, is_first) * get_sin(angle);
     }
 $$ endif
-    return own;
+    {{ "return own;" if 2 * pairs < size }}
 }
 $$- endmacro

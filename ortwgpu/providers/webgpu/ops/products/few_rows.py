@@ -17,14 +17,8 @@ from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelConte
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.formula import Formula, operands
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor, broadcast_shapes
+from ortwgpu.providers.webgpu.ops.products.few_rows_staging import DEEP, FEW_ROWS, LARGE, choose_staging, quads_of
 from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights
-
-FEW_ROWS = 8
-"""Up to here, reading the weights again for each row beats a tiled product."""
-_LARGE = 4_000_000
-"""With this many weights there are threads to spare, and each takes longer pieces."""
-_DEEP = 1024
-"""From this K on, one team fills a workgroup even with long pieces."""
 
 
 class Norm(NamedTuple):
@@ -50,11 +44,11 @@ class Ending(NamedTuple):
 def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple[int, int, int]:
     """The vec4s of a row in one piece, the threads in a team, and the teams in a workgroup."""
     depth, columns = weights.shape
-    is_large = depth * columns >= _LARGE
+    is_large = depth * columns >= LARGE
     if isinstance(weights, Tensor):
         quads, teams = 2 if depth % 8 == 0 else 1, 8 if is_large else 4
     else:
-        quads, teams = 8 // weights.packing.bits, 8 if is_large and depth < _DEEP else 1
+        quads, teams = 8 // weights.packing.bits, 8 if is_large and depth < DEEP else 1
         if (is_large or target.is_software) and weights.packing.block_words % 4 == 0 and depth % (16 * quads) == 0:
             quads *= 4
     if target.is_software:
@@ -62,26 +56,6 @@ def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple
     pieces = math.ceil(depth / (4 * quads))
     turns = math.ceil(pieces / (256 // teams))
     return quads, max(math.ceil(pieces / turns), 4), teams
-
-
-class Staging(NamedTuple):
-    """A workgroup is `teams` of `lanes` threads. Each team computes `columns` results of `rows` rows."""
-
-    lanes: int
-    teams: int
-    columns: int
-    rows: int
-
-    def vectors(self, quads: int, sets: int) -> int:
-        """The vec4s of workgroup memory: for a strip of the rows, or for all threads' sums."""
-        sums = self.rows * sets * self.columns // 4 + 1
-        return max(self.rows * quads, sums * self.teams) * (self.lanes + 1)
-
-
-def _staging(target: Target, rows: int, weights: PackedWeights, sets: int) -> Staging | None:
-    if target.is_software or (rows == 1 and math.prod(weights.shape) < _LARGE) or (rows > 8 and target.matrix_unit):
-        return None
-    return Staging(32, 4, 4, min(rows, 4)) if rows <= 64 else None
 
 
 def multiply_few_rows(
@@ -98,9 +72,9 @@ def multiply_few_rows(
     shape = (*x.shape[:-1], columns)
     if not (rows and 0 < depth <= 2 * MOST_ITERATIONS and columns):
         return None
-    staging = _staging(k.target, rows, weights, sets) if isinstance(weights, PackedWeights) else None
+    staging = choose_staging(k.target, rows, weights, sets, bool(norm)) if isinstance(weights, PackedWeights) else None
     if staging and isinstance(weights, PackedWeights):
-        quads, lanes, teams = weights.packing.words_in(32) * 8 // weights.packing.bits, staging.lanes, staging.teams
+        quads, lanes, teams = quads_of(weights), staging.lanes, staging.teams
         groups = math.ceil(rows / staging.rows) * math.ceil(columns / (staging.columns * teams))
     elif rows <= FEW_ROWS:
         quads, lanes, teams = _layout(k.target, weights, sets)
@@ -149,7 +123,7 @@ def multiply_few_rows(
         constants=constants | {"formula": ending.formula.scalar_function() if ending else ""},
         flops=2 * x.size * weights.shape[1],
         trusted=True,
-        reason="there are few rows, so each reads the weights as they are stored"
+        reason=(staging.reason if staging else "there are few rows, so each reads the weights as they are stored")
         + f"; {lanes} threads share each result" * (lanes > 1),
     )
     return result

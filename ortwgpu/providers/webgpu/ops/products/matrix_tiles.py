@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from ortwgpu.api.records import MatrixUnit
 from ortwgpu.providers.webgpu.kernel.context import Target
-from ortwgpu.providers.webgpu.ops.products.tiles import Problem
+from ortwgpu.providers.webgpu.ops.products.tiles import DEEP, Problem
+
+_Shape = tuple[int, int, int, int, int]
 
 
 class MatrixTile(NamedTuple):
@@ -20,12 +22,10 @@ class MatrixTile(NamedTuple):
     own_width: int
     depth: int
     """How much of K is staged in workgroup memory at a time."""
-    sides: int = 1
-    """With two sets of strips, a turn of the loop needs one barrier and not two."""
 
     def __str__(self) -> str:
         subgroups = f"{self.groups_m}x{self.groups_n} subgroups of {self.own_height}x{self.own_width}"
-        return f"{subgroups}, staged {self.depth}" + " twice" * (self.sides > 1)
+        return f"{subgroups}, staged {self.depth}"
 
     @property
     def height(self) -> int:
@@ -44,32 +44,69 @@ class MatrixTile(NamedTuple):
         return self.depth
 
     @property
-    def side_chunks(self) -> int:
-        """Of 16 bytes, for a strip of A and one of B, whichever way B lies."""
-        return (self.height + self.width) * (self.depth // 8 + 1) + max(self.depth - self.width, 0)
-
-    @property
     def workgroup_bytes(self) -> int:
-        return 16 * max(self.sides * self.side_chunks, self.groups_m * self.unit.m * (self.width // 4 + 1))
+        """For a strip of A and one of B, whichever way B lies, or for a band of the sums."""
+        strips = (self.height + self.width) * (self.depth // 8 + 1) + max(self.depth - self.width, 0)
+        return 16 * max(strips, self.groups_m * self.unit.m * (self.width // 4 + 1))
 
     def count(self, problem: Problem) -> int:
         return problem.batch * math.ceil(problem.m / self.height) * math.ceil(problem.n / self.width)
 
 
+_LARGE, _TALL, _NARROW = (2, 2, 64, 64, 32), (2, 2, 64, 32, 32), (4, 1, 32, 16, 32)
+_MEDIUM, _MEDIUM_AND_DEEP, _SMALL, _SMALLEST = (
+    (2, 2, 32, 32, 32),
+    (2, 2, 32, 32, 64),
+    (2, 2, 16, 16, 64),
+    (2, 2, 16, 16, 32),
+)
+_FOR_16_ROWS, _FOR_32_ROWS = (1, 4, 16, 16, 128), (1, 4, 32, 16, 64)
+_ONLY_BY_TUNING = (2, 4, 64, 32, 64), (1, 4, 128, 32, 32), (1, 4, 64, 16, 64)
+_MOST_SUMS_A_THREAD = 128
+"""More do not stay in registers."""
+
+
+def _fits(tile: MatrixTile, target: Target) -> bool:
+    return (
+        tile.own_height * tile.own_width <= _MOST_SUMS_A_THREAD * tile.unit.lanes
+        and tile.workgroup_bytes <= target.workgroup_bytes
+        and tile.threads <= target.adapter.limits["maxComputeInvocationsPerWorkgroup"]
+    )
+
+
 def default_matrix_tile(problem: Problem, target: Target) -> tuple[MatrixTile, str]:
-    unit = target.adapter.matrix_unit
+    """A good tile without tuning, and why."""
+    unit = target.matrix_unit
     assert unit
-    if target.is_software:
-        return MatrixTile(unit, 2, 2, 16, 16, 32), "x"
-    if problem.m <= 32:
-        return MatrixTile(unit, 1, 4, 16 if problem.m <= 16 else 32, 16, 64), "x"
-    if problem.n <= 32:
-        return MatrixTile(unit, 4, 1, 32, 16, 32), "x"
-    large = MatrixTile(unit, 2, 2, 64, 64, 32, 2)
-    if large.count(problem) >= 192 and problem.n >= 128:
-        return large, "x"
-    return MatrixTile(unit, 2, 2, 32, 32, 64), "x"
+
+    def count(shape: _Shape) -> int:
+        return MatrixTile(unit, *shape).count(problem)
+
+    may_split = problem.k >= DEEP and target.options.split_k != "off" and not target.deterministic
+    enough_large = 64 if may_split and problem.k >= 2 * DEEP else 192
+    choices = [
+        (target.is_software, _SMALLEST, "a software adapter is slow to compile a large tile"),
+        (problem.m <= 16, _FOR_16_ROWS, "there are few rows"),
+        (problem.m <= 32, _FOR_32_ROWS, "there are few rows"),
+        (problem.n <= 32, _NARROW, "there are few columns"),
+        (
+            min(problem.m, problem.n) > 64 and count(_LARGE) >= enough_large,
+            _LARGE,
+            "large tiles reuse each number most",
+        ),
+        (problem.m > 64 and count(_TALL) >= 768, _TALL, "there are many rows"),
+        (count(_MEDIUM) >= 384, _MEDIUM, "larger tiles would be too few to fill the device"),
+        (count(_MEDIUM) >= 96 or may_split, _MEDIUM_AND_DEEP, "larger tiles would be too few to fill the device"),
+        (True, _SMALL, "the output is small"),
+    ]
+    suitable = ((MatrixTile(unit, *shape), why) for suits, shape, why in choices if suits)
+    last_resort = MatrixTile(unit, *_SMALLEST), "no larger tile fits the device"
+    tile, why = next(((tile, why) for tile, why in suitable if _fits(tile, target)), last_resort)
+    return tile, f"{why}; tensor cores multiply them, {unit} at a time, with float32 sums"
 
 
-def candidate_matrix_tiles(problem: Problem, target: Target) -> list[MatrixTile]:
-    return []
+def candidate_matrix_tiles(target: Target) -> list[MatrixTile]:
+    assert target.matrix_unit
+    shapes = _LARGE, _TALL, _NARROW, _MEDIUM, _MEDIUM_AND_DEEP, _SMALL, _FOR_16_ROWS, _FOR_32_ROWS, *_ONLY_BY_TUNING
+    tiles = (MatrixTile(target.matrix_unit, *shape) for shape in ([_SMALLEST] if target.is_software else shapes))
+    return [tile for tile in tiles if _fits(tile, target)]

@@ -31,14 +31,17 @@ fn read_column(column: u32, strip: u32) -> Column {
     return Column(words, zero_point_of(column, block), scale_of(column, block));
 }
 
-fn store(row: u32, column: u32, total: f32) {
-    if row < u.rows && column < u.columns { set_y(row * u.columns + column, total{{ " + get_bias(column)" if "bias" in tensors }}); }
+fn store(slice: u32, row: u32, column: u32, total: f32) {
+    if row < u.rows && column < u.columns { set_y(slice * u.rows * u.columns + row * u.columns + column, total{{ " + get_bias(column)" if "bias" in tensors }}); }
 }
 
 fn run(group: u32, thread: u32) {
     let tiles_m = (u.rows + {{ height - 1 }}u) / {{ height }}u;
     let first_row = group % tiles_m * {{ height }}u;
-    let first_column = group / tiles_m * {{ width }}u;
+    let slice = group / tiles_m % u.slices;
+    let first_column = group / tiles_m / u.slices * {{ width }}u;
+    let first_strip = slice * u.strips / u.slices;
+    let stop = (slice + 1u) * u.strips / u.slices;
     // Threads that run together cover a near square, so they read few different chunks.
     // For tiles eight lanes wide, `thread % 8u` and `thread / 8u` are equal to these, but 5% slower on an H100.
     let lane_n = thread % 8u + thread / {{ 8 * tile.lanes_m }}u * 8u;
@@ -46,20 +49,20 @@ fn run(group: u32, thread: u32) {
     // Rows and columns past the last redo it. The next strips travel into registers while these are multiplied.
     let has_column = {{ "thread < %du" % width if width < workgroup_size else "true" }};
     let own_column = min(first_column + thread % {{ width }}u, u.columns - 1u);
-    var next_b = read_column(own_column, 0u);
+    var next_b = read_column(own_column, first_strip);
 $$ for i in range(a_loads)
     let row{{ i }} = min(first_row + (thread + {{ i * workgroup_size }}u) / {{ steps }}u, u.rows - 1u) * u.strips * {{ steps }}u + thread % {{ steps }}u;
-    var next_a{{ i }} = read_a(row{{ i }});
+    var next_a{{ i }} = read_a(row{{ i }} + first_strip * {{ steps }}u);
 $$ endfor
 $$ if in_bytes
     let own_scales = min(first_row + thread % {{ height }}u, u.rows - 1u) * u.strips;
-    var next_scale = get_a_scales(own_scales);
+    var next_scale = get_a_scales(own_scales + first_strip);
 $$ endif
 $$ for r in range(tile.rows)
     {% for c in range(tile.columns) %}var total{{ r }}_{{ c }} = 0.0; {% endfor %}
 $$ endfor
 
-    for (var index = 0u; index < u.strips; index++) {
+    for (var index = first_strip; index < stop; index++) {
         let strip = &strips[index % {{ sides }}u];
 $$ for i in range(a_loads)
         (*strip).a[thread % {{ steps }}u * {{ a_stride }}u + thread / {{ steps }}u + {{ i * workgroup_size // steps }}u] = next_a{{ i }};
@@ -99,6 +102,6 @@ $$ endfor
     }
 
 $$ for r in range(tile.rows)
-    {% for c in range(tile.columns) %}store(first_row + lane_m + {{ r * tile.lanes_m }}u, first_column + lane_n + {{ c * tile.lanes_n }}u, total{{ r }}_{{ c }}); {% endfor %}
+    {% for c in range(tile.columns) %}store(slice, first_row + lane_m + {{ r * tile.lanes_m }}u, first_column + lane_n + {{ c * tile.lanes_n }}u, total{{ r }}_{{ c }}); {% endfor %}
 $$ endfor
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ortwgpu.providers.webgpu.kernel.constants import end_to_end
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.dispatch import Bind
 from ortwgpu.providers.webgpu.kernel.formula import calculate
@@ -83,6 +84,13 @@ class PackedWeights:
         return self.zero_points is None or self.zero_points.dtype == np.uint8
 
     @property
+    def allows_bytes(self) -> bool:
+        """Whether the model lets activations be rounded to 8 bits, and the weights fit signed bytes too."""
+        bits, packing = self.packing.bits, self.packing
+        fits = self.has_whole_zero_points if bits == 4 else bits == 8 and not self.zero_points
+        return packing.accuracy_level == 4 and packing.block_size % 32 == 0 and fits
+
+    @property
     def constants(self) -> dict[str, Any]:
         return {"bits": self.packing.bits, "block_words": self.packing.block_words}
 
@@ -99,21 +107,14 @@ class PackedWeights:
 def _stacked(parts: Sequence[Tensor]) -> Tensor:
     if len(parts) == 1:
         return parts[0]
-    return derived(_stack, (sum(each.shape[0] for each in parts), parts[0].shape[1]), parts[0].dtype, *parts)
+    shape, dtype = (sum(each.shape[0] for each in parts), parts[0].shape[1]), parts[0].dtype
+    return derived(end_to_end, shape, dtype, *parts, dtype=dtype)
 
 
 def _as_words(k: KernelContext, parts: Sequence[Tensor]) -> Tensor:
     """The same bytes, four to a uint32."""
     shape = sum(each.shape[0] for each in parts), parts[0].shape[1] // 4
     if parts[0].is_constant:
-        return derived(_stack_words, shape, UINT32, *parts)
+        return derived(end_to_end, shape, UINT32, *parts, dtype=UINT32)
     lanes = (parts[0].slice(1, lane, shape[1], 4) for lane in range(4))
     return calculate(k, "a0 | (a1 << 8u) | (a2 << 16u) | (a3 << 24u)", *lanes, dtype=UINT32)
-
-
-def _stack(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate(parts) if len(parts) > 1 else np.ascontiguousarray(parts[0])
-
-
-def _stack_words(*parts: np.ndarray) -> np.ndarray:
-    return _stack(*parts).view(UINT32)

@@ -14,6 +14,7 @@ from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.sizes import remembered
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, broadcast_shapes, derived
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32
+from ortwgpu.providers.webgpu.ops.products.few_rows_staging import FEW_ROWS
 from ortwgpu.providers.webgpu.ops.products.matrix_tiles import MatrixTile, candidate_matrix_tiles, default_matrix_tile
 from ortwgpu.providers.webgpu.ops.products.packed_weights import PackedWeights
 from ortwgpu.providers.webgpu.ops.products.product_dispatches import Product, Sharing, dispatch_product
@@ -123,12 +124,13 @@ def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Sh
     on_tensor_cores = is_packed or (is_float16 and suits_tensor_cores(problem, target))
     in_halves = is_float16 and _may_use_halves(target, product, finishing)
     default, reason = default_sharing(problem, target, in_halves, on_tensor_cores, product.needs_second_pass(finishing))
+    reason += target.without_tensor_cores * (is_float16 and problem.m > FEW_ROWS)
     if k.tuner is None:
         return default, reason
 
     def candidates() -> list[Sharing]:
         tiles: list[Tile | MatrixTile] = [] if is_packed else [*candidate_tiles(problem, target, in_halves)]
-        tiles += candidate_matrix_tiles(problem, target) if on_tensor_cores else []
+        tiles += candidate_matrix_tiles(target) if on_tensor_cores else []
         others = [
             Sharing(tile, each) for tile in tiles for each in candidate_splits(problem, tile, target, default.split)
         ]
@@ -145,7 +147,7 @@ def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Sh
 
 def suits_tensor_cores(problem: Problem, target: Target) -> bool:
     """For float16 operands. With few rows the time goes into reading B, and most of each matrix would be empty."""
-    return target.matrix_unit is not None and problem.m > 8 and problem.k >= 16
+    return target.matrix_unit is not None and problem.m > FEW_ROWS and problem.k >= 16
 
 
 def _may_use_halves(target: Target, product: Product, finishing: Finishing) -> bool:

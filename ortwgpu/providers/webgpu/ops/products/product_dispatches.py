@@ -75,18 +75,26 @@ def dispatch_product(k: KernelContext, product: Product, finishing: Finishing, s
     else:
         partials = k.empty((len(sharing.split.bounds(problem, sharing.tile)) or 1, result.size), sums)
     _sum_tiles(k, product, sharing, reason, Bind(partials, 1 if mode == "atomic" else width), {}, "")
+    add_slices(k, partials, result, finishing, product.shape, channels)
+    return result
+
+
+def add_slices(
+    k: KernelContext, partials: Tensor, result: Tensor, finishing: Finishing, sums: Shape, channels: int
+) -> None:
+    """The second pass of Split-K. `partials` has a row for each slice, and `sums` is the shape of one."""
+    width = 4 if channels % 4 == 0 else 1
     k.dispatch(
         "product_add_slices.wgsl",
-        reads={"partials": Bind(partials, width), **reads},
+        reads={"partials": Bind(partials, width), **finishing.bindings(k, sums, channels, width)},
         writes={"y": Bind(result, width)},
         threads=result.size // width,
         workgroup_size=64,
         uniforms={"slices": partials.shape[0], "channels": channels // width},
-        constants={"type": computed_type(sums), "formula": formula},
+        constants={"type": computed_type(partials.dtype), "formula": finishing.formula(width)},
         flops=partials.size,
         reason="adds the slices' sums in a fixed order, then the bias, and applies the epilogue",
     )
-    return result
 
 
 def _sum_tiles(
@@ -148,7 +156,7 @@ def _sum_tiles(
         flops=2 * math.prod(problem),
         trusted=True,
         reason=reason,
-        choice={"split_k": split.mode, "k_slices": bounds},
+        choice={"split_k": split.mode, "k_slices": bounds, "on_tensor_cores": on_tensor_cores},
     )
 
 

@@ -137,7 +137,7 @@ $$- endmacro
 
 fn run(group: u32, thread: u32) {
     let place = place_of(group);
-    let own_row = subgroup_index / {{ tile.groups_n }}u;
+    let own_row = {{ "subgroup_index / %du" % tile.groups_n if tile.groups_m > 1 else "0u" }};
     let own_column = subgroup_index % {{ tile.groups_n }}u * {{ tile.own_width }}u;
     let own_a = own_row * {{ tile.own_height * a_pitch }}u;
     let own_b = {{ b_start }}u + own_column {{ "/ 8u" if b_along_n else "* %du" % b_pitch }};
@@ -151,13 +151,12 @@ $$ for r in rows
 $$ endfor
 {{ fetch("place.start") }}
 
-    var side = 0u;
     for (var start = place.start; start < place.stop; start += {{ tile.depth // 4 }}u) {
 $$ for i in a_turns
-        {{ carries(i, a_count) }}{ strips[side + (thread / {{ deep }}u + {{ i // deep }}u) * {{ a_pitch }}u + thread % {{ deep }}u] = next_a{{ i }}; }
+        {{ carries(i, a_count) }}{ strips[(thread / {{ deep }}u + {{ i // deep }}u) * {{ a_pitch }}u + thread % {{ deep }}u] = next_a{{ i }}; }
 $$ endfor
 $$ for i in b_turns
-        {{ carries(i, b_count) }}{ stage_b(side + {{ b_start }}u + (thread + {{ i }}u) / {{ b_line }}u * {{ b_pitch }}u + (thread + {{ i }}u) % {{ b_line }}u * {{ load }}u, next_b{{ i }}); }
+        {{ carries(i, b_count) }}{ stage_b({{ b_start }}u + (thread + {{ i }}u) / {{ b_line }}u * {{ b_pitch }}u + (thread + {{ i }}u) % {{ b_line }}u * {{ load }}u, next_b{{ i }}); }
 $$ endfor
         workgroupBarrier();
         // The last turn fetches its own strips again: behind an `if`, the loads would not overlap the arithmetic.
@@ -166,20 +165,16 @@ $$ endfor
 $$ for depth in range(0, tile.depth, unit.k)
         {
 $$ for r in rows
-            let a{{ r }} = subgroupMatrixLoad<Left, row_major>(&strips, side + own_a + {{ r * unit.m * a_pitch + depth // 8 }}u, {{ a_pitch }}u);
+            let a{{ r }} = subgroupMatrixLoad<Left, row_major>(&strips, own_a + {{ r * unit.m * a_pitch + depth // 8 }}u, {{ a_pitch }}u);
 $$ endfor
 $$ for c in columns
 $$ set at = depth * b_pitch + c * unit.n // 8 if b_along_n else c * unit.n * b_pitch + depth // 8
-            let b{{ c }} = subgroupMatrixLoad<Right, {{ "row_major" if b_along_n else "col_major" }}>(&strips, side + own_b + {{ at }}u, {{ b_pitch }}u);
+            let b{{ c }} = subgroupMatrixLoad<Right, {{ "row_major" if b_along_n else "col_major" }}>(&strips, own_b + {{ at }}u, {{ b_pitch }}u);
             {% for r in rows %}sums{{ r }}_{{ c }} = subgroupMatrixMultiplyAccumulate(a{{ r }}, b{{ c }}, sums{{ r }}_{{ c }}); {% endfor %}
 $$ endfor
         }
 $$ endfor
-$$ if tile.sides == 2
-        side = {{ tile.side_chunks }}u - side;  // one side is filled while slower threads still read the other
-$$ else
         workgroupBarrier();
-$$ endif
     }
 
 $$ for r in rows

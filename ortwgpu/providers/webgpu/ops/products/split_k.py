@@ -47,9 +47,9 @@ def choose_split(
     asked, tiles = target.options.split_k, tile.count(problem)
     enough = enough_workgroups(tile, target)
     fewest = fewest_slices(problem, tile)
-    useful = min(
-        problem.k // _SHORTEST_SLICE, _MOST_SLICES, math.ceil((16 if target.is_software else 2) * enough / tiles)
-    )
+    # Tiles on tensor cores finish so quickly that adding up more slices would cost more than they gain.
+    wanted = enough * (16 if target.is_software else 4 / 3 if isinstance(tile, MatrixTile) else 2)
+    useful = min(problem.k // _SHORTEST_SLICE, _MOST_SLICES, math.ceil(wanted / tiles))
     slices = max(target.options.split_k_slices or useful, fewest, 2)
 
     if asked == "off" or (target.deterministic and asked != "ordered"):
@@ -80,7 +80,7 @@ def enough_workgroups(tile: Tile | MatrixTile, target: Target) -> int:
     if target.is_software:
         return 16
     if isinstance(tile, MatrixTile):
-        return 384 if tile.height <= 32 else 128
+        return 384 if tile.height <= 32 and tile.groups_m == 1 else 192
     return 384 if tile.depth else 128
 
 
