@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # $(call apt_install,why,packages)
 apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }
 
-.PHONY: help lab test lint types suite notebooks operators reference exhaustive bench versions ort-kernels adapter ort-adapter browser screen
+.PHONY: help lab test lint types suite dawn-suite notebooks operators reference exhaustive bench versions ort-kernels adapter ort-adapter browser screen
 .NOTPARALLEL:
 
 help:
@@ -29,11 +29,11 @@ lab: $(VENV)/.has-lab adapter ort-adapter ## open the lessons in JupyterLab
 	$(LAB_ENVIRONMENT) jupyter lab $(if $(IS_ROOT),--allow-root) \
 		--LabApp.default_url=/lab/tree/notebooks/01-quick-start.ipynb
 
-# Lint and types take a core while the suite still waits for its system packages.
-test: $(VENV)/.has-test node_modules/.has-tools ## lint, types and the suite; each runs even if another fails
-	@$(MAKE) --no-print-directory --keep-going lint types & checks=$$!; \
+# Lint, types and Dawn's tests take a core while the suite still waits for its system packages.
+test: $(VENV)/.has-test node_modules/.has-tools ## lint, types and both suites; each runs even if another fails
+	@$(MAKE) --no-print-directory --keep-going lint types dawn-suite & checks=$$!; \
 		$(MAKE) --no-print-directory suite; suite=$$?; \
-		wait $$checks || { echo "Lint or types failed: see above the suite's output."; exit 1; }; exit $$suite
+		wait $$checks || { echo "Lint, types or dawn-suite failed: see above the suite's output."; exit 1; }; exit $$suite
 
 lint: $(VENV)/.has-test node_modules/.has-tools ## ruff, on code, tests and notebooks, and eslint
 	$(BIN)/ruff check .
@@ -49,6 +49,20 @@ suite: $(VENV)/.has-test node_modules/.has-tools adapter browser screen ## pytes
 	ORT_WEBGPU_EP_SHADER_DUMP_FILE="$(SHADER_DUMP)" $(BIN)/pytest -q -n 2 --dist worksteal $(TESTS)
 	$(BIN)/ortwgpu validate-shader-keys "$(SHADER_DUMP)"
 	$(BIN)/python -m tests.devices.shaders_in_chromium "$(SHADER_DUMP)"
+
+# Debian's lavapipe is too old for Dawn. conda-forge's has subgroup matrices, as a GPU with tensor cores does.
+NEW_LAVAPIPE := build/lavapipe
+HAS_MATRICES := $(BIN)/ortwgpu adapters --device dawn 2>/dev/null | grep -q "tensor cores"
+DAWN_TESTS := tests/dawn tests/devices/test_protocol.py tests/test_generate.py tests/graph/test_streamed_weights.py
+
+dawn-suite: $(VENV)/.has-test ## the Dawn device and its kernels; DAWN_TESTS=path runs any other tests on it
+	@$(HAS_MATRICES) || { $(MAKE) --no-print-directory $(NEW_LAVAPIPE) || exit; \
+		export VK_DRIVER_FILES="$$(echo "$(CURDIR)/$(NEW_LAVAPIPE)"/share/vulkan/icd.d/lvp_icd.*.json)"; }; \
+		$(BIN)/pytest -q --dawn $(DAWN_TESTS)
+
+$(NEW_LAVAPIPE):
+	@command -v micromamba >/dev/null || { echo "Dawn's tests need a GPU with tensor cores, or micromamba to install a lavapipe."; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels --channel conda-forge "mesa-lavapipe>=26"
 
 notebooks: $(VENV)/.has-test adapter ## run the lessons, and save their outputs
 	$(BIN)/python -m tests.notebooks.refresh

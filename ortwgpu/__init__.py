@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ortwgpu.experiments.shader_keys import validate_shader_keys
     from ortwgpu.experiments.split_k import compare_split_k, sweep_split_k
     from ortwgpu.experiments.variants import compare_variants
+    from ortwgpu.generation.generate import generate
     from ortwgpu.graph.loading.signature import NodeArg
     from ortwgpu.graph.passes.copies import insert_copies
     from ortwgpu.providers import ExecutionProvider, KernelRegistry
@@ -82,6 +83,7 @@ _HOMES = {
     "insert_copies": "graph.passes.copies",
     "intercept": "real.intercept",
     "read_ort_log": "real.log",
+    "generate": "generation.generate",
     "repair": "repairs.report",
     "repair_rule": "rewrites.rule",
     "compare_variants": "experiments.variants",
@@ -131,6 +133,7 @@ __all__ = [
     "explore",
     "explore_split_k",
     "finishing_imports",
+    "generate",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",

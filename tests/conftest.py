@@ -13,6 +13,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run every case of each sweep")
     parser.addoption("--free-sizes", action="store_true", help="call each kernel with all its sizes left free, too")
+    parser.addoption("--dawn", action="store_true", help='have the device "auto" take Dawn, on any adapter')
     parser.addoption("--sample-seed", default="0", help="draw another sample of each sweep")
 
 
@@ -53,3 +54,15 @@ def _try_every_kernel_on_free_sizes(request):
 
             try_general_plans(patch)
         yield
+
+
+def take_dawn(set_attribute):
+    from ortwgpu.devices import sharing
+
+    set_attribute(sharing, "_index_for_dawn", lambda adapters, index: index)
+
+
+@pytest.fixture(autouse=True)
+def _take_dawn_if_asked(request, monkeypatch):
+    if request.config.getoption("dawn"):
+        take_dawn(monkeypatch.setattr)

@@ -19,7 +19,8 @@ _RESULTS_FOLLOW_FIRST_INPUT = ("LinearAttention",)
 _ONE_FLOAT_TYPE = frozenset(
     "Attention BiasAdd BiasGelu BiasSplitGelu EmbedLayerNormalization FastGelu FusedMatMul GatherBlockQuantized Gelu "  # noqa: SIM905
     "GroupQueryAttention MatMulNBits MultiHeadAttention QuickGelu RotaryEmbedding SimplifiedLayerNormalization "
-    "SkipLayerNormalization SkipSimplifiedLayerNormalization".split()
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization CausalConvWithState GatedAdd GatedRMSNorm GroupNorm "
+    "LinearAttention MoE MRotaryEmbedding QMoE SkipGroupNorm".split()
 )
 """ONNX Runtime's own operators, for which onnx has no schema."""
 

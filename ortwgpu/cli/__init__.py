@@ -93,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
 
     adapters = commands.add_parser("adapters", help="list the WebGPU adapters, or say how to get one")
     adapters.add_argument("--runtime", choices=RUNTIMES[:2], default="ortwgpu", help="the runtime to ask")
+    adapters.add_argument("--device", choices=("auto", "dawn"), default="auto", help="the WebGPU option of that name")
     adapters.set_defaults(command=("adapters", "adapters"))
 
     self_test = commands.add_parser(

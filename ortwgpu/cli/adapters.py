@@ -12,14 +12,15 @@ from ortwgpu.support.errors import OrtError
 def adapters(arguments: argparse.Namespace) -> int:
     if arguments.runtime == "onnxruntime":
         return _adapter_of_onnxruntime()
-    from ortwgpu.devices.sharing import list_adapters, why_no_adapter
+    from ortwgpu.devices.sharing import dawn_adapters, list_adapters, why_no_adapter
 
-    found = list_adapters()
+    found = dawn_adapters() if arguments.device == "dawn" else list_adapters()
     if not found:
         print(why_no_adapter(), file=sys.stderr)
         return CHECK_FAILED
     for index, adapter in enumerate(found):
         kind = "software, runs on the CPU" if adapter.is_software else "hardware"
+        kind += f"; tensor cores of {adapter.matrix_unit}" * bool(adapter.matrix_unit)
         print(f"{index}: {adapter.name} ({adapter.backend}; {kind}) {adapter.driver}".rstrip())
     return SUCCESS
 

@@ -107,6 +107,13 @@ def native_adapters() -> list[Adapter]:
     return [each.adapter for each in _adapters()]
 
 
+def dawn_adapters() -> list[Adapter]:
+    """Those that the option `device="dawn"` counts."""
+    if not (found := _library("dawn").adapters()):
+        raise EPFail(_NONE_FOR_DAWN)
+    return [each.adapter for each in found]
+
+
 def list_adapters() -> list[Adapter]:
     """A linked browser's, then the native ones. The option `adapterIndex` counts those that `device` allows."""
     linked = link.adapter if link else None

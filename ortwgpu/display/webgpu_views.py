@@ -37,7 +37,11 @@ _NOT_RUN_YET = "They are chosen when a node first runs on WebGPU: call session.r
 
 def adapter_line(adapter: Adapter) -> Inline:
     kind = Badge("software: the CPU plays the GPU", palette.BAD) if adapter.is_software else Badge("GPU", palette.GOOD)
-    return [adapter.name, Muted(f" · {adapter.backend} · "), kind]
+    return [
+        adapter.name,
+        Muted(f" · {adapter.backend}{f' through {adapter.library}' * bool(adapter.library)} · "),
+        kind,
+    ]
 
 
 @view.register

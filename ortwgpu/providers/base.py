@@ -71,6 +71,13 @@ class ExecutionProvider:
         """Upload a value that never changes and outlives every run."""
         return self.upload(array)
 
+    def download_last(self, value: Any, axis: int) -> np.ndarray:
+        """Bring back only the last place along one axis, such as the logits of a prompt's last token."""
+        return self.download(value).take([-1], axis)
+
+    def free_spare_memory(self) -> None:
+        """Give back what it keeps only so that later runs need not allocate."""
+
     def download_all(self, values: Sequence[Any]) -> list[np.ndarray]:
         """Bring several back. Override it if one wait can serve them all."""
         return [self.download(value) for value in values]

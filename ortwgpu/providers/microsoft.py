@@ -28,7 +28,10 @@ def without(attributes: Sequence[str] = (), inputs: Mapping[int, str] | None = N
 def refuse_multi_head(node: ir.Node) -> str | None:
     if len(node.outputs) > 3 and node.outputs[3].name:
         return "its MultiHeadAttention kernel does not give the output `qk`"
-    return without(inputs={8: "past_sequence_length", 9: "cache_indirection"})(node)
+    length, beams = (*node.inputs, *[None] * 10)[8:10]
+    if beams is not None and length is None:
+        return "its MultiHeadAttention kernel takes `cache_indirection` only with `past_sequence_length`"
+    return None
 
 
 def unsupported_packing(node: ir.Node) -> str | None:
@@ -48,3 +51,19 @@ refuse_group_query = without(
     ["k_quant_type", "v_quant_type", "qk_output", "sliding_window_cache"],
     {12: "k_scale", 13: "v_scale", 16: "query_seqlens"},
 )
+
+
+def position_streams(section: Sequence[int], layout: int, pairs: int) -> list[int]:
+    """For each of MRotaryEmbedding's pairs of features, whether it turns by a token's time (0), height or width."""
+    if len(section) != 3 or min(section) < 0 or sum(section) != pairs or layout not in (0, 1):
+        raise ValueError(
+            f"`mrope_section` {list(section)} must be three counts that add up to {pairs}, in layout 0 or 1"
+        )
+    if layout == 0:
+        return [stream for stream, count in enumerate(section) for _ in range(count)]
+    return [pair % 3 if pair < 3 * section[pair % 3] else 0 for pair in range(pairs)]
+
+
+def check_shared_buffer(past_key: Any, past_value: Any) -> None:
+    if past_key is None or past_value is None:
+        raise ValueError("`past_sequence_length` needs the inputs `past_key` and `past_value`")

@@ -82,9 +82,9 @@ class _DecoderStep(NamedTuple):
     def of(cls, inputs: Sequence[Input], tokens: int | None, past: int | None) -> _DecoderStep | None:
         shapes = {each.name: each.shape or () for each in inputs}
         name = next((name for name in _TOKENS if len(shapes.get(name, ())) >= 2), None)
-        if name is None or not any(_is_cache(each) or _is_state(each) for each in inputs):
+        if name is None or not any(is_cache(each) or is_state(each) for each in inputs):
             return None
-        held = next((shapes[each.name][-2] for each in inputs if _is_cache(each)), None)
+        held = next((shapes[each.name][-2] for each in inputs if is_cache(each)), None)
         past = _fixed_or(held, "past", past, DEFAULT_SIZE)
         tokens = _fixed_or(shapes[name][1], "tokens", tokens, 1 if past else DEFAULT_SIZE)
         return cls(tokens, past, "decoder_" * name.startswith("decoder_"))
@@ -92,7 +92,7 @@ class _DecoderStep(NamedTuple):
     def sizes(self, each: Input, graph: Stage | None) -> dict[int, int]:
         """By axis."""
         rank = len(each.shape or ())
-        if _is_cache(each):
+        if is_cache(each):
             head_size = _head_size(each.name, graph)
             return {rank - 2: self.past} | ({rank - 1: head_size} if head_size else {})
         if each.name == self.prefix + "attention_mask" and rank >= 2:
@@ -107,13 +107,13 @@ class _DecoderStep(NamedTuple):
         return np.array(self.past > 0) if name == "use_cache_branch" else None
 
 
-def _is_cache(each: Input) -> bool:
+def is_cache(each: Input) -> bool:
     """Whether it grows with each token. What cross-attention keeps of an encoder does not."""
     is_own = each.name.startswith("past") and not re.search("encoder|cross", each.name)
-    return is_own and len(each.shape or ()) >= 3 and not _is_state(each)
+    return is_own and len(each.shape or ()) >= 3 and not is_state(each)
 
 
-def _is_state(each: Input) -> bool:
+def is_state(each: Input) -> bool:
     """Whether it is what a convolution or a recurrent layer keeps of the past, which has the same size at each step."""
     return each.name.startswith("past") and bool(re.search("conv|recurrent|ssm|state", each.name))
 

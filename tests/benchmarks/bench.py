@@ -6,14 +6,20 @@ python -m tests.benchmarks.bench MODEL.onnx ... [--dim sequence_length=128 ...]
 
 import argparse
 import functools
+import itertools
+import math
 import re
 import statistics
 from pathlib import Path
 
-from tests.benchmarks import decoding, runs
-from tests.benchmarks.engines import ENGINES, PEER_SETTINGS, in_own_process
+import numpy as np
+
+from tests.benchmarks import chat, decoding, runs
+from tests.benchmarks.engines import ENGINES, OURS, PEER_SETTINGS, in_own_process
+from tests.oracle import model_from_text
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+TYPES = "float32", "float16"
 PRODUCTS = ((4096, 4096, 4096), (4096, 384, 1536), (128, 384, 1536), (128, 1536, 384), (32, 8192, 64))
 
 
@@ -29,15 +35,21 @@ def best_of_peer(results):
     return runs.Result(*map(min, zip(*peers)))
 
 
-def runs_table(title, workloads, engines):
+def both(values, digits):
+    """The default device's figure, and Dawn's if it ran."""
+    return " / ".join(f"{value:,.{digits}f}" for value in values)
+
+
+def runs_table(title, workloads, ours):
     rows, ratios = [], []
     for name, workload in workloads.items():
-        results = runs.compare(name, workload, engines)
-        ours, peer = results["ortwgpu"], best_of_peer(results)
-        ratios.append(peer.ms / ours.ms)
-        times = f"{ours.ms:.2f}", f"{peer.ms:.2f}", f"{ratios[-1]:.1f}", f"{ours.start:.1f}", f"{peer.start:.1f}"
-        rows.append([name, *times, f"{ours.error:.0e}", f"{peer.error:.0e}"])
-    rows.append(["**geometric mean**", "", "", f"**{statistics.geometric_mean(ratios):.1f}**", *[""] * 4])
+        results = runs.compare(name, workload, [*ours, *PEER_SETTINGS])
+        own, peer = runs.Result(*zip(*map(results.get, ours))), best_of_peer(results)
+        ratios.append([peer.ms / ms for ms in own.ms])
+        times = both(own.ms, 2), f"{peer.ms:.2f}", both(ratios[-1], 1), both(own.start, 1), f"{peer.start:.1f}"
+        rows.append([name, *times, f"{max(own.error):.0e}", f"{peer.error:.0e}"])
+    means = both(map(statistics.geometric_mean, zip(*ratios)), 1)
+    rows.append(["**geometric mean**", "", "", f"**{means}**", *[""] * 4])
     header = "ortwgpu, ms", "peer, ms", "speed-up", "start, s", "peer's start, s", "error", "peer's error"
     return table([title, *header], rows)
 
@@ -46,11 +58,27 @@ def decoding_table(*cases):
     rows = []
     for styles, prompt, count in cases:
         results = decoding.compare(styles, prompt, count)
-        best = min(best_of_peer(each).ms for each in results.values() if len(each) > 1)
+        peers = {style: best_of_peer(each).ms for style, each in results.items() if len(each) > len(OURS)}
         for style, each in results.items():
-            ours, peer = each["ortwgpu"].ms, f"{1e3 / best_of_peer(each).ms:.0f}" if len(each) > 1 else "fails"
-            rows.append([f"{style}, after {prompt} tokens", f"{1e3 / ours:.0f}", peer, f"{best / ours:.1f}"])
+            own, peer = [each[engine].ms for engine in OURS], f"{1e3 / peers[style]:.0f}" if style in peers else "fails"
+            rates, ratios = both((1e3 / ms for ms in own), 0), both((min(peers.values()) / ms for ms in own), 1)
+            rows.append([f"{style}, after {prompt} tokens", rates, peer, ratios])
     return table(["SmolLM2-135M's cache", "ortwgpu, tokens/s", "peer, tokens/s", "over the peer's best"], rows)
+
+
+def chat_table():
+    rows = []
+    for size, model, prompts in chat.CASES:
+        for prompt in prompts:
+            results = chat.compare(model(), prompt)
+            own, peer, row = chat.Times(*zip(*map(results.get, OURS))), results[chat.PEER], [f"{size}, {prompt:,}"]
+            for figures, theirs, digits in zip(own[:2], peer, (1, 2)):
+                row += [both(figures, digits), both([theirs], digits), both((theirs / each for each in figures), 1)]
+            rows.append(
+                [*row, both(own.first_s, 1), f"{peer.first_s:.1f}", both(own.host_gb, 2), f"{peer.host_gb:.2f}"]
+            )
+    header = "prompt, ms", "peer", "speed-up", "token, ms", "peer", "speed-up", "first, s", "peer", "host, GB", "peer"
+    return table(["decoder, prompt", *header], rows)
 
 
 def adapter():
@@ -62,12 +90,23 @@ def adapter():
 def products_table():
     import ortwgpu
 
-    rows = []
-    for m, k, n in PRODUCTS:
-        model, feeds = ortwgpu.examples.deep_matmul(m, k, n)
-        profile = ortwgpu.InferenceSession(model).profile(feeds, cold=False)
-        rows.append([f"{m}x{k}x{n}", f"{2 * m * k * n / profile.warm.device_us / 1e3:,.0f}"])
-    return table(["ortwgpu's MatMul alone, M x K x N", "GFLOP/s by device time"], rows)
+    def rate(sizes, dtype, device):
+        feeds = {
+            name: np.random.default_rng(0).normal(size=shape).astype(dtype)
+            for name, shape in zip("ab", itertools.pairwise(sizes))
+        }
+        provider = "WebGpuExecutionProvider", {"device": device}
+        session = ortwgpu.InferenceSession(model_from_text("y = MatMul(a, b)", feeds), providers=[provider])
+        return 2 * math.prod(sizes) / session.profile(feeds, cold=False).warm.device_us / 1e3
+
+    rows = [
+        [
+            "x".join(map(str, sizes)),
+            *(both((rate(sizes, dtype, device) for device in OURS.values()), 0) for dtype in TYPES),
+        ]
+        for sizes in PRODUCTS
+    ]
+    return table(["ortwgpu's MatMul alone, M x K x N", *(f"{dtype}, GFLOP/s by device time" for dtype in TYPES)], rows)
 
 
 def rewrite_page():
@@ -75,10 +114,14 @@ def rewrite_page():
     kind, parts = "software" if found.is_software else "hardware", [f"{found.name}, {found.backend}, {found.driver}."]
     for title, workloads in ("real model, batch x length", runs.REAL), ("synthetic model", runs.SYNTHETIC):
         bearable = {name: each for name, each in workloads.items() if not (found.is_software and each.is_heavy)}
-        parts.append(runs_table(title, bearable, ["ortwgpu", *PEER_SETTINGS]))
+        parts.append(runs_table(title, bearable, ["ortwgpu"] if found.is_software else OURS))
     if not found.is_software:  # there, the peer takes minutes to compile the decoder's shaders
         styles = list(decoding.STYLES)
-        parts += [decoding_table((styles, 128, 64), (styles[:1], 896, 32)), in_own_process(products_table)]
+        parts += [
+            decoding_table((styles, 128, 64), (styles[:1], 896, 32)),
+            chat_table(),
+            in_own_process(products_table),
+        ]
     tables = "\n\n".join(parts)
     print(f"\n{tables}")
     between_marks = rf"(?s)(?<=<!-- {kind} -->\n).*?(?=<!-- end -->)"

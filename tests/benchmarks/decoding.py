@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from tests.benchmarks import models
-from tests.benchmarks.engines import in_own_process, open_session
+from tests.benchmarks.engines import OURS, in_own_process, open_session
 from tests.benchmarks.runs import Result, relative_error, right_results
 
 CAPACITY, HEAD_SIZE = 1024, 64
@@ -95,7 +95,7 @@ def last_logits(path, pieces):
 def measure(engine, style, path, pieces, expected):
     times = [time.perf_counter()]
     session = open_session(engine, path)
-    options = __import__("ortwgpu" if engine == "ortwgpu" else "onnxruntime").RunOptions
+    options = __import__("ortwgpu" if engine in OURS else "onnxruntime").RunOptions
     for logits in style(session, pieces, options):  # noqa: B007  # the last ones are checked
         times.append(time.perf_counter())
     start, *steps = np.diff(times)
@@ -109,7 +109,7 @@ def compare(styles, prompt, count):
     for name in styles:
         style, captures = STYLES[name], STYLES[name] is in_one_buffer
         path = models.smollm2_for_capture() if captures else models.smollm2()
-        engines = "ortwgpu", "ort-webgpu" + "-capture" * captures
+        engines = *OURS, "ort-webgpu" + "-capture" * captures
         attempts = {engine: (measure, engine, style, path, pieces, expected) for engine in engines}
         results[name] = right_results(f"cache {name}", attempts, TOLERANCE)
     return results

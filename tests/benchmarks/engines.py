@@ -12,7 +12,9 @@ PEER_SETTINGS = {
     "ort-webgpu-int64": {"validationMode": "disabled", "enableInt64": "1"},
     "ort-webgpu-capture": {"validationMode": "disabled", "enableGraphCapture": "1"},
 }
-ENGINES = ("ortwgpu", *PEER_SETTINGS, "ortwgpu-cpu", "ort-cpu")
+OURS = {"ortwgpu": "native", "ortwgpu-dawn": "dawn"}
+"""Their option `device`."""
+ENGINES = (*OURS, *PEER_SETTINGS, "ortwgpu-cpu", "ort-cpu")
 
 
 def in_own_process(function, *arguments):
@@ -25,7 +27,7 @@ def open_session(engine, path, fixed_to=None):
     if engine.startswith("ortwgpu"):
         import ortwgpu
 
-        provider = "CPUExecutionProvider" if engine.endswith("cpu") else "WebGpuExecutionProvider"
+        provider = ("WebGpuExecutionProvider", {"device": OURS[engine]}) if engine in OURS else "CPUExecutionProvider"
         return ortwgpu.InferenceSession(path, providers=[provider])
     import onnxruntime as ort
 

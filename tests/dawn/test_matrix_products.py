@@ -1,10 +1,20 @@
 """Products on tensor cores, against float64 or ONNX Runtime in float32."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
+from ortwgpu.api.records import MatrixUnit
+from ortwgpu.providers.webgpu.kernel.context import Target
+from ortwgpu.providers.webgpu.ops.products import product
+from ortwgpu.providers.webgpu.ops.products.matrix_tiles import default_matrix_tile
+from ortwgpu.providers.webgpu.ops.products.tiles import Problem
+from ortwgpu.providers.webgpu.options import WebGpuOptions
 from tests.oracle import check, model_from_text, normal, ort_results
+from tests.providers.test_newer_decoders import check_qmoe
 from tests.providers.webgpu.layers import Layer
+from tests.providers.webgpu.ops.adapters import GPU
 
 
 def halves(**shapes):
@@ -81,3 +91,43 @@ def test_packed_weights_are_unpacked_as_they_are_staged(bits, block_size, zero_p
 def test_float32_models_keep_float32_arithmetic():
     feeds = {"a": normal(64, 64), "b": normal(64, 64, seed=1)}
     assert not uses_tensor_cores(check(model_from_text("y = MatMul(a, b)", feeds), feeds, device="dawn"))
+
+
+CHOICES = [
+    ((16, 2048, 2048), "1x4 subgroups of 16x16, staged 128"),
+    ((30, 2048, 2048), "1x4 subgroups of 32x16, staged 64"),
+    ((65536, 576, 3), "4x1 subgroups of 32x16, staged 32"),
+    ((2048, 4096, 4096), "2x2 subgroups of 64x64, staged 32"),
+    ((262144, 576, 64), "2x2 subgroups of 64x32, staged 32"),
+    ((4096, 384, 384), "2x2 subgroups of 32x32, staged 32"),
+    ((512, 2048, 2048), "2x2 subgroups of 32x32, staged 64"),
+    ((128, 384, 384), "2x2 subgroups of 16x16, staged 64"),
+]
+
+
+def tile_on_a_gpu(sizes, unit):
+    adapter = dataclasses.replace(GPU, matrix_unit=unit)
+    return default_matrix_tile(Problem(1, *sizes), Target(adapter, WebGpuOptions()))[0]
+
+
+@pytest.mark.parametrize(("sizes", "name"), CHOICES)
+def test_the_tile_follows_the_shape_and_the_adapters_sizes(sizes, name):
+    assert str(tile_on_a_gpu(sizes, MatrixUnit(16, 16, 16, 32))) == name
+    narrow = tile_on_a_gpu(sizes, MatrixUnit(8, 8, 16, 16))
+    assert narrow.own_height * narrow.own_width <= 128 * 16
+
+
+@pytest.mark.sweep(one_in=4)
+@pytest.mark.parametrize(("sizes", "_"), CHOICES)
+def test_the_tile_that_a_gpu_gets_is_right_at_every_edge(sizes, _, unit, monkeypatch):
+    tile = tile_on_a_gpu(sizes, unit)
+    monkeypatch.setattr(product, "default_matrix_tile", lambda *_: (tile, "the test says so"))
+    layer, depth = Layer(4, np.float16), tile.depth + 32
+    text = f"p = MatMul(a, b)  y = {layer.product('p', depth, tile.width + 4)}"
+    feeds = halves(a=(tile.height + 67, depth), b=(depth, depth))
+    check_halves(text, feeds, layer.constants, tolerance=1e-2)
+
+
+@pytest.mark.parametrize("tokens", [45, 300])
+def test_experts_take_their_bands_on_tensor_cores(tokens):
+    assert uses_tensor_cores(check_qmoe(tokens, np.float16, 4, 32, True, device="dawn"))

@@ -69,7 +69,7 @@ class Gpu:
         if not self._device:
             raise EPFail(f"The adapter {adapter.name!r} gives no device: {message}")
         self._queue = lib.wgpuDeviceGetQueue(self._device)
-        on_mapped = self._callback("WGPUBufferMapCallback", lambda status, *_: self._mapped.append(status))
+        on_mapped = self._callback("WGPUBufferMapCallback", self._on_mapped)
         self._map_info = ffi.new("WGPUBufferMapCallbackInfo *", {"mode": lib.WGPUCallbackMode_AllowProcessEvents})
         self._map_info.callback = on_mapped
         self.nanoseconds_per_tick = library.nanoseconds_per_tick(self._queue)
@@ -82,6 +82,11 @@ class Gpu:
 
     def _report(self, error: BaseException) -> None:
         self._reported.__dict__.setdefault("error", error)
+
+    def _on_mapped(self, status: int, _message: Any, request: Any, _: Any) -> None:
+        """The answer to a request that an interrupt left behind may come much later."""
+        if request == self._map_info.userdata1:
+            self._mapped.append(status)
 
     def _on_lost(self, _device: Handle, _reason: int, message: Any, *_: Any) -> None:
         self.is_lost = True
@@ -203,6 +208,7 @@ class Gpu:
 
     def start_mapping(self, staging: Handle, size: int, writes: bool = False) -> None:
         """From here until `unmap`, submitting work that uses `staging` would abort the process."""
+        self._map_info.userdata1 = self.library.ffi.cast("char *", self._map_info.userdata1) + 1
         self._mapped.clear()
         self.library.lib.wgpuBufferMapAsync(staging, _MAP_WRITE if writes else _MAP_READ, 0, size, self._map_info[0])
 

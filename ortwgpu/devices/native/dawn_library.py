@@ -83,7 +83,11 @@ class Dawn(Library):
             if (each.componentType, each.resultComponentType) == types
         ]
         # The kernels move eight numbers at a time, and their tiles are multiples of 16.
-        usable = [unit for unit in units if {unit.m, unit.n, unit.k} <= {8, 16} and unit.m <= unit.lanes <= 4 * unit.m]
+        usable = [
+            unit
+            for unit in units
+            if {unit.m, unit.n, unit.k} <= {8, 16} and unit.m <= unit.lanes <= unit.m * unit.n // 4
+        ]
         return max(usable, key=lambda unit: unit.m * unit.n * unit.k, default=None)
 
     def adapters(self) -> list[Found]:

@@ -61,9 +61,44 @@ def _shape_as(op_type: str, node: ir.Node, *inputs: ir.Value | None) -> list[Dim
     return dims if found.HasField("shape") else None
 
 
-@_rule("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "RotaryEmbedding", "BiasAdd")
+@_rule(
+    "Gelu",
+    "FastGelu",
+    "BiasGelu",
+    "QuickGelu",
+    "RotaryEmbedding",
+    "BiasAdd",
+    "MRotaryEmbedding",
+    "MoE",
+    "QMoE",
+    "GroupNorm",
+)
+@_rule("SkipGroupNorm", "LinearAttentionGate", "GatedRMSNorm", "GatedAdd")
 def _like_the_input(node: ir.Node, x: ir.Value, *_: Any) -> list[Answer]:
-    return [(_type(x), dims_of(x))]
+    return [(_type(x), dims_of(x))] * len(node.outputs)
+
+
+@_rule("CausalConvWithState")
+def _with_state(
+    node: ir.Node, x: ir.Value, _weights: ir.Value, _bias: Any, past: ir.Value | None, *_: Any
+) -> list[Answer]:
+    return [(_type(x), dims_of(x)), (_type(x), dims_of(past))]
+
+
+@_rule("LinearAttention")
+def _linear_attention(
+    node: ir.Node, query: ir.Value, _key: Any, value: ir.Value, past: ir.Value | None, *_: Any
+) -> list[Answer]:
+    dims, heads = dims_of(value), node.attributes.get_int("kv_num_heads", 1) or 1
+    readers = max(node.attributes.get_int("q_num_heads", 1) // heads, 1)
+    width = dims[-1] * readers if dims and isinstance(dims[-1], int) else None
+    return [(_type(query), dims and [*dims[:2], width]), (_type(past or query), dims_of(past) or [None] * 4)]
+
+
+@_rule("GatedDeltaNet")
+def _gated_delta_net(node: ir.Node, query: ir.Value, _key: Any, value: ir.Value | None, *others: Any) -> list[Answer]:
+    packed, state = dims_of(query), dims_of(others[3]) or [None] * 4
+    return [(_type(query), dims_of(value) if value else packed and [*packed[:-1], *state[1:3]]), (_FLOAT, state)]
 
 
 @_rule("SimplifiedLayerNormalization")

@@ -118,6 +118,13 @@ class WebGpuExecutionProvider(ExecutionProvider):
     def download(self, value: Tensor) -> np.ndarray:
         return self.download_all([value])[0]
 
+    def download_last(self, value: Tensor, axis: int) -> np.ndarray:
+        return self.download(value.slice(axis, value.shape[axis] - 1, 1))
+
+    def free_spare_memory(self) -> None:
+        self.workspace.buffers.drop_spares()
+        self.workspace.read([])  # the device lets go of released buffers when its work is done
+
     def download_all(self, values: Sequence[Tensor]) -> list[np.ndarray]:
         return self._transfers.download(values)
 

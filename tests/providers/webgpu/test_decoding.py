@@ -7,6 +7,7 @@ from onnx import numpy_helper
 import ortwgpu
 from ortwgpu import OrtError
 from ortwgpu.providers.webgpu.kernel.context import Target
+from ortwgpu.providers.webgpu.ops.attention import attend_cache
 from tests.oracle import assert_close, model_from_text, model_of, node, normal, ort_results, webgpu_session
 from tests.providers.webgpu.layers import Layer
 
@@ -75,7 +76,8 @@ def test_one_dispatch_turns_appends_and_attends(past, lengths, more):
 
 
 @pytest.mark.usefixtures("gpu_layout")
-def test_workgroups_share_a_long_cache_even_if_it_is_nearly_empty():
+def test_workgroups_share_a_long_cache_even_if_it_is_nearly_empty(monkeypatch):
+    monkeypatch.setattr(attend_cache, "_FOR_ONE_WORKGROUP", 1024)
     model, feeds = attention(1, 1100, [1101, 2], smooth_softmax=1)
     session = webgpu_session(model, limits="browser")
     agrees(session, feeds, ort_results(model, feeds))
@@ -147,7 +149,7 @@ def test_a_total_length_that_is_counted_on_the_device_stays_there(tokens, past, 
 
 
 @pytest.mark.usefixtures("either_layout")
-@pytest.mark.parametrize("rows", [2, 9])
+@pytest.mark.parametrize("rows", [2, 65])
 @pytest.mark.parametrize("bits", [4, 8, None])
 def test_a_norm_takes_along_its_products_with_their_biases_and_a_gate(bits, rows):
     layer = Layer(bits, zero_points=bits == 8)
@@ -199,8 +201,8 @@ def test_a_product_gated_by_the_sum_before_its_norm_does_not_read_its_own_result
     ("rows", "depth", "columns", "bits", "block_size", "program"),
     [
         (1, 4096, 1030, 4, 32, "few_rows"),
-        (37, 128, 44, 4, 64, "nbits_tiles"),
-        (9, 48, 8, 2, 16, "nbits_tiles"),
+        (67, 128, 44, 4, 64, "nbits_tiles"),
+        (69, 48, 40, 2, 16, "nbits_tiles"),
         (70, 64, 4100, 8, 32, "nbits_tiles"),
     ],
 )
@@ -225,7 +227,7 @@ def test_float16_products_with_packed_weights_are_accurate_and_do_not_overflow(
 @pytest.mark.usefixtures("gpu_layout")
 @pytest.mark.parametrize(("accuracy_level", "option"), [(1, 0), (0, 1)])
 def test_the_model_or_an_option_keeps_every_sum_in_float32(accuracy_level, option):
-    layer, feeds = Layer(4, np.float16, accuracy_level=accuracy_level), {"x": normal(9, 32, dtype=np.float16)}
+    layer, feeds = Layer(4, np.float16, accuracy_level=accuracy_level), {"x": normal(69, 32, dtype=np.float16)}
     model = model_from_text(f"y = {layer.product('x', 32, 8)}", feeds, layer.constants)
     session = webgpu_session(model, enableMatmulFp32Accumulation=option)
     agrees(session, feeds, ort_results(model, feeds))

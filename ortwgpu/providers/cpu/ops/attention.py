@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ortwgpu.providers.cpu.ops.activations import softmax
 from ortwgpu.providers.cpu.ops.heads import join_heads, split_heads
 from ortwgpu.providers.cpu.ops.products import matmul
 from ortwgpu.providers.cpu.table import kernel
-from ortwgpu.providers.microsoft import MICROSOFT, refuse_multi_head, without
+from ortwgpu.providers.microsoft import MICROSOFT, check_shared_buffer, refuse_multi_head, without
 from ortwgpu.support.errors import Unimplemented
 
 
@@ -95,6 +96,18 @@ def attention(
     return result if output_count == 1 else (result, np.stack([key, value]))
 
 
+def _in_buffer(buffer: Any, fresh: Array, held: int, beams: Array | None) -> tuple[Array, Array]:
+    """What the queries see, and the buffer with the new tokens. `beams` says which beam has each earlier token."""
+    (batch, _, tokens, _), present = fresh.shape, buffer.copy()
+    if not 0 <= held <= buffer.shape[2] - tokens:
+        raise ValueError(f"a buffer of {buffer.shape[2]} places has no room for {tokens} tokens after {held}")
+    present[:, :, held : held + tokens] = fresh
+    if beams is None:
+        return present[:, :, : held + tokens], present
+    owners = (beams + np.arange(0, batch, beams.shape[1])[:, None, None]).reshape(batch, 1, -1, 1)
+    return np.concatenate([np.take_along_axis(buffer[:, :, :held], owners[:, :, :held], 0), fresh], 2), present
+
+
 @kernel("MultiHeadAttention", domain=MICROSOFT, refuse=refuse_multi_head)
 @computes_in_float32
 def multi_head_attention(
@@ -106,7 +119,9 @@ def multi_head_attention(
     attention_bias: Array | None = None,
     past_key: Array | None = None,
     past_value: Array | None = None,
-    *_refused: None,
+    past_sequence_length: Array | None = None,
+    beams: Array | None = None,
+    *,
     output_count: int,
     num_heads: int,
     mask_filter_value: float = -10000.0,
@@ -122,8 +137,15 @@ def multi_head_attention(
     if key.ndim == 3:  # With four axes they come from a cache, already biased and split.
         key = split_heads(key if bias is None else key + bias[width : 2 * width], num_heads)
         value = split_heads(value if bias is None else value + bias[2 * width :], num_heads)
-    if past_key is not None and past_value is not None:
-        key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
+    past_length, presents = 0 if past_key is None else past_key.shape[2], [key, value]
+    if past_sequence_length is not None:
+        check_shared_buffer(past_key, past_value)
+        past_length = past_sequence_length.item()
+        (key, presents[0]), (value, presents[1]) = (
+            _in_buffer(*each, past_length, beams) for each in ((past_key, key), (past_value, value))
+        )
+    elif past_key is not None and past_value is not None:
+        key, value = presents = [np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)]
     result = _attend(
         query,
         key,
@@ -133,6 +155,6 @@ def multi_head_attention(
         mask=key_padding_mask,
         mask_filter_value=mask_filter_value,
         causal=unidirectional,
-        past_length=0 if past_key is None else past_key.shape[2],
+        past_length=past_length,
     )
-    return (result, key, value, None)[:output_count]
+    return (result, *presents, None)[:output_count]

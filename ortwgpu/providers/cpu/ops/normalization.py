@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortwgpu.providers.cpu.arrays import Array, axis_index, computes_in_float32, per_channel, widen
+from ortwgpu.providers.cpu.ops.activations import swish
 from ortwgpu.providers.cpu.ops.indexing import gather
 from ortwgpu.providers.cpu.ops.reductions import Axes, mean_over
 from ortwgpu.providers.cpu.table import MICROSOFT, kernel, since
@@ -167,6 +168,43 @@ def group_normalization(
     result *= scale.reshape(num_groups, -1, 1)
     result += bias.reshape(num_groups, -1, 1)
     return result.reshape(x.shape)
+
+
+@kernel("GroupNorm", domain=MICROSOFT)
+@computes_in_float32
+def group_norm(
+    x: Array, gamma: Array, beta: Array, *, groups: int, activation: int, channels_last: int = 1, epsilon: float = 1e-5
+) -> Array:
+    axis = -1 if channels_last else 1
+    result = np.moveaxis(
+        group_normalization(np.moveaxis(x, axis, 1), gamma, beta, num_groups=groups, epsilon=epsilon), 1, axis
+    )
+    return swish(result) if activation else result
+
+
+@kernel("SkipGroupNorm", domain=MICROSOFT)
+@computes_in_float32
+def skip_group_norm(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    skip: Array,
+    bias: Array | None = None,
+    *,
+    output_count: int,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> tuple[Array, ...]:
+    shape = (-1, 1, 1, gamma.size) if channels_last else (-1, gamma.size, 1, 1)
+    total = x + (skip if skip.ndim == 4 else skip.reshape(shape)) + (0 if bias is None else bias.reshape(shape))
+    return (
+        group_norm(
+            total, gamma, beta, groups=groups, activation=activation, channels_last=channels_last, epsilon=epsilon
+        ),
+        total,
+    )[:output_count]
 
 
 @kernel("InstanceNormalization", opsets=since(6))

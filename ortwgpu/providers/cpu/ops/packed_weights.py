@@ -12,7 +12,7 @@ from ortwgpu.providers.cpu.table import kernel
 from ortwgpu.providers.microsoft import MICROSOFT, check_bias, unsupported_packing
 
 
-def _unpack(packed: Array, bits: int, rows: int) -> Array:
+def unpack(packed: Array, bits: int, rows: int) -> Array:
     """The `bits`-wide numbers in each row of bytes, lowest bits first."""
     packed = packed.view(np.uint8).reshape(rows, -1)
     fields = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
@@ -40,12 +40,12 @@ def matmul_n_bits(
 
     def dequantize() -> Array:
         blocks = np.arange(K) // block_size if block_of_column is None else block_of_column[:K]
-        weights = _unpack(b, bits, N)[:, :K].astype(np.float32)
+        weights = unpack(b, bits, N)[:, :K].astype(np.float32)
         if zero_points is None:
             weights -= 2 ** (bits - 1)
         else:
             is_packed = zero_points.dtype == np.uint8
-            zeros = _unpack(zero_points, bits, N) if is_packed else widen(zero_points).reshape(N, -1)
+            zeros = unpack(zero_points, bits, N) if is_packed else widen(zero_points).reshape(N, -1)
             weights -= zeros.take(blocks, 1)
         weights *= widen(scales).reshape(N, -1).take(blocks, 1)
         return weights.T

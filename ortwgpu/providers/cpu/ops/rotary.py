@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ortwgpu.providers.cpu.arrays import Array, computes_in_float32
 from ortwgpu.providers.cpu.ops.heads import join_heads, split_heads
 from ortwgpu.providers.cpu.table import kernel
-from ortwgpu.providers.microsoft import MICROSOFT, without
+from ortwgpu.providers.microsoft import MICROSOFT, position_streams, without
 
 
 def angles_at(positions: Array, cos: Array, sin: Array) -> tuple[Array, Array]:
@@ -70,3 +72,29 @@ def microsoft_rotary_embedding(
     return rotary_embedding(
         x, cos, sin, position_ids, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
     )
+
+
+@kernel("MRotaryEmbedding", domain=MICROSOFT, refuse=without(["is_packed_batching"]))
+@computes_in_float32
+def multimodal_rotary_embedding(
+    x: Array,
+    position_ids: Array,
+    cos: Array,
+    sin: Array,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Array:
+    """Each token has three positions, for its time, height and width."""
+    heads = x if x.ndim == 4 else split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[-1]))
+    streams = position_streams(mrope_section, mrope_layout, (rotary_embedding_dim or heads.shape[-1]) // 2)
+    cos, sin = (
+        np.moveaxis(each[streams, ..., range(len(streams))], 0, -1) for each in angles_at(position_ids, cos, sin)
+    )
+    result = rotate(heads, cos * scale, sin * scale, interleaved)
+    return result if x.ndim == 4 else join_heads(result)

@@ -86,7 +86,7 @@ class Buffers:
         try:
             return call(*arguments)
         except OutOfDeviceMemory:
-            self._drop_spares()
+            self.drop_spares()
         try:
             self._device.read([])  # memory comes back only when the work that used it is done
             return call(*arguments)
@@ -126,13 +126,13 @@ class Buffers:
                 buffer.last_run = self._run
                 heapq.heappush(self._free.setdefault(buffer.size, []), (buffer.number, buffer))
 
-    def _drop_spares(self) -> None:
+    def drop_spares(self) -> None:
         self._take_back()
         self._scratch, self._free = [], {}
 
     def end_run(self) -> None:
         if self._mode in ("disabled", "lazyRelease"):
-            self._drop_spares()
+            self.drop_spares()
         self._take_back()
         self._run += 1
         latest_first = sorted(filter(None, self._free.values()), key=lambda free: -free[-1][1].last_run)

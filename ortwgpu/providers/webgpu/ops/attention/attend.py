@@ -102,7 +102,7 @@ def attend(
     if k.target.options.kernels == "tuned":
         return _tuned(k, attention)
     is_small = (length + 1) * (sum(depths) + 3) <= MOST_ITERATIONS and math.prod(grid) * max(depths) < 2**32
-    return _plain(k, attention) if is_small and not (span.bounds or sink) else _with_stored_scores(k, attention)
+    return _plain(k, attention) if is_small and not sink else _with_stored_scores(k, attention)
 
 
 def _grid(q: Tensor, keys: Tensor, values: Tensor, *masks: Tensor) -> Shape:
@@ -155,6 +155,7 @@ def _plain(k: KernelContext, attention: _Attention) -> Tensor:
             "keys": keys.broadcast_to((*batch, length, q.shape[-1])),
             "values": values.broadcast_to((*batch, length, values.shape[-1])),
             **operands(scores.operands, grid, 1, first=1),
+            **{name: bound.broadcast_to((*batch, queries, 1)) for name, bound in attention.span.bounds.items()},
         },
         writes={"y": result},
         threads=math.prod(grid[:-1]),

@@ -11,7 +11,9 @@ fn run(query: u32) {
     var total = 0.0;                     // of exp(score - peak)
     var sums = array<f32, {{ value_depth }}>();   // of exp(score - peak) * value
 
-    for (var key = 0u; key < u.length; key++) {
+    let start = {{ "u32(max(get_starts(query), 0))" if "starts" in tensors else "0u" }};
+    let end = {{ "min(u32(max(get_ends(query), 0)), u.length)" if "ends" in tensors else "u.length" }};
+    for (var key = start; key < end; key++) {
         var product = 0.0;
         for (var d = 0u; d < u.depth; d++) {
             product += (get_q(query * u.depth + d) * u.query_scale) * get_keys((first_key + key) * u.depth + d);

@@ -12,6 +12,8 @@ from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 class Cache(NamedTuple):
     past: Tensor
     present: Tensor
+    has_own_past: bool = False
+    """Whether the past is the kernel's own copy."""
 
     @classmethod
     def growing(cls, k: KernelContext, past: Tensor | None, fresh: Tensor, length: int) -> Cache:
@@ -40,7 +42,7 @@ class Cache(NamedTuple):
     @property
     def keeps_past(self) -> bool:
         """Whether new tokens may only go after all of the past, which its owner may still look at."""
-        return self.is_in_place and not self.past.storage.may_overwrite
+        return self.is_in_place and not (self.past.storage.may_overwrite or self.has_own_past)
 
     def extend(self, k: KernelContext, fresh: Tensor, last: Tensor, *, leaves_gap: bool = False) -> None:
         """Each sequence's new tokens end at its place in `last`, after a past that may not fill the buffer.

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
+from ortwgpu.providers.microsoft import MICROSOFT
+from ortwgpu.providers.webgpu.kernel.building_blocks import as_type
 from ortwgpu.providers.webgpu.kernel.context import MOST_ITERATIONS, KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.formula import calculate
 from ortwgpu.providers.webgpu.kernel.tensor import Tensor
 from ortwgpu.providers.webgpu.kernel.types import FLOAT32, FLOATS
-from ortwgpu.providers.webgpu.ops.norms.normalize import normalize
+from ortwgpu.providers.webgpu.ops.norms.normalize import normalize, statistics
 from ortwgpu.providers.webgpu.ops.reductions.reduce import reduce
 
 
@@ -36,6 +39,71 @@ def group_normalization(
     # Opset 18 has one scale and bias for each group, and opset 21 one for each channel. This shape fits both.
     scale, bias = (k.reshape(each, (num_groups, each.size // num_groups, 1)) for each in (scale, bias))
     return k.reshape(normalize(k, grouped, scale, bias, axis=2, epsilon=epsilon), x.shape)
+
+
+@kernel("GroupNorm", domain=MICROSOFT, types=FLOATS)
+def group_norm(
+    k: KernelContext,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+    dtype: Any = None,
+) -> Tensor:
+    """For the large images of diffusion models: many workgroups share each group's statistics."""
+    image = x if channels_last else x.move_axis(1, -1)
+    batch, channels = image.shape[0], image.shape[-1]
+    if groups < 1 or channels % groups or not gamma.size == beta.size == channels:
+        raise ValueError(f"{channels} channels cannot form {groups} groups with {gamma.size} weights")
+    result = k.empty(x.shape, dtype or x.dtype)
+    if x.size:
+        shape = batch, math.prod(image.shape[1:-1]), groups, channels // groups
+        grouped, into = (
+            k.reshape(each, shape) for each in (image, result if channels_last else result.move_axis(1, -1))
+        )
+        mean, inverse = (
+            each.move_axis(1, 2) for each in statistics(k, grouped.move_axis(2, 1), 2, epsilon, centered=True)
+        )
+        affine, text = [k.reshape(each, shape[2:]) for each in (gamma, beta)], "((a0 - a1) * a2 * a3 + a4)"
+        calculate(k, text + f" * sigmoid{text}" * bool(activation), grouped, mean, inverse, *affine, into=into)
+    return result
+
+
+@kernel("SkipGroupNorm", domain=MICROSOFT, types=FLOATS)
+def skip_group_norm(
+    k: KernelContext,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    skip: Tensor,
+    bias: Tensor | None = None,
+    *,
+    output_count: int,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> tuple[Tensor, ...]:
+    channels = (1, 1, gamma.size) if channels_last else (gamma.size, 1, 1)
+    skip = skip if skip.ndim == 4 else k.reshape(skip, (skip.shape[0], *channels))
+    bias = k.reshape(bias, channels) if bias else k.scalar(0, FLOAT32)
+    total = calculate(k, "a0 + a1 + a2", x, skip.broadcast_to(x.shape), bias, dtype=FLOAT32)
+    result = group_norm(
+        k,
+        total,
+        gamma,
+        beta,
+        dtype=x.dtype,
+        groups=groups,
+        activation=activation,
+        channels_last=channels_last,
+        epsilon=epsilon,
+    )
+    return (result, as_type(k, total, x.dtype)) if output_count > 1 else (result,)
 
 
 @kernel("InstanceNormalization", types=FLOATS)

@@ -41,6 +41,13 @@ class Ending(NamedTuple):
     operands: Sequence[Tensor]
 
 
+class Picks(NamedTuple):
+    """Packed weights are several matrices side by side, each this wide, and each row takes one of them."""
+
+    of_rows: Tensor
+    columns: int
+
+
 def _layout(target: Target, weights: Tensor | PackedWeights, sets: int) -> tuple[int, int, int]:
     """The vec4s of a row in one piece, the threads in a team, and the teams in a workgroup."""
     depth, columns = weights.shape
@@ -65,18 +72,27 @@ def multiply_few_rows(
     bias: Tensor | None = None,
     norm: Norm | None = None,
     ending: Ending | None = None,
+    picks: Picks | None = None,
 ) -> Tensor | None:
     """In one dispatch, or None if the shapes or the device's limits do not allow that."""
     sets, others = (ending.sets, ending.operands) if ending else (1, ())
-    rows, depth, columns = math.prod(x.shape[:-1]), weights.shape[0], weights.shape[1] // sets
+    rows, depth, columns = (
+        math.prod(x.shape[:-1]),
+        weights.shape[0],
+        picks.columns if picks else weights.shape[1] // sets,
+    )
     shape = (*x.shape[:-1], columns)
     if not (rows and 0 < depth <= 2 * MOST_ITERATIONS and columns):
         return None
-    staging = choose_staging(k.target, rows, weights, sets, bool(norm)) if isinstance(weights, PackedWeights) else None
+    staging = (
+        choose_staging(k.target, 1 if picks else rows, weights, sets, bool(norm))
+        if isinstance(weights, PackedWeights)
+        else None
+    )
     if staging and isinstance(weights, PackedWeights):
         quads, lanes, teams = quads_of(weights), staging.lanes, staging.teams
         groups = math.ceil(rows / staging.rows) * math.ceil(columns / (staging.columns * teams))
-    elif rows <= FEW_ROWS:
+    elif rows <= FEW_ROWS or picks:
         quads, lanes, teams = _layout(k.target, weights, sets)
         groups = rows * math.ceil(columns / (4 * teams))
     else:
@@ -101,6 +117,8 @@ def multiply_few_rows(
         return None
     result = k.empty(shape, ending.formula.dtype if ending else (norm or x).dtype)
     writes = {"y": Bind(result)}
+    if picks:
+        reads["picks"] = Bind(picks.of_rows)
     if bias:
         reads["bias"] = Bind(bias.broadcast_to(weights.shape[1:]))
     if norm:
@@ -121,7 +139,7 @@ def multiply_few_rows(
         workgroup_size=lanes * teams,
         uniforms=uniforms,
         constants=constants | {"formula": ending.formula.scalar_function() if ending else ""},
-        flops=2 * x.size * weights.shape[1],
+        flops=2 * x.size * columns * sets,
         trusted=True,
         reason=(staging.reason if staging else "there are few rows, so each reads the weights as they are stored")
         + f"; {lanes} threads share each result" * (lanes > 1),

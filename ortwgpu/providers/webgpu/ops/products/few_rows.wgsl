@@ -51,7 +51,7 @@ $$ if "gamma" in tensors
         x[{{ quad }}] *= get_gamma(piece * {{ quads }}u + {{ quad }}u);
 $$ endif
 $$ endfor
-        {% for i in range(sets) %}sums{{ i }} += products({{ i }}u * u.columns, column, piece, x); {% endfor %}
+        {% for i in range(sets) %}sums{{ i }} += products(first_weight_column(row) + {{ i }}u * u.columns, column, piece, x); {% endfor %}
     }
 $$ if "total" in tensors
     if first_column == 0u {

@@ -1,6 +1,10 @@
 {#- What comes before and after a product of few rows. -#}
 {{ formula }}
 
+fn first_weight_column(row: u32) -> u32 {
+    return {{ "u32(get_picks(row)) * u.columns" if "picks" in tensors else "0u" }};
+}
+
 fn input(at: u32) -> vec4f {
     return get_x(at){{ " + get_skip(at)" if "skip" in tensors }};
 }

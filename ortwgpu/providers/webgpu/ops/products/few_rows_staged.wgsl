@@ -68,7 +68,7 @@ fn run(group: u32, thread: u32) {
     let lane = thread % {{ lanes }}u;
     let team = thread / {{ lanes }}u;
     // Columns past the last redo it.
-{% call(n, s, c) each_column() %}let column{{ n }} = {{ s }}u * u.columns + min(first_column + team * {{ layout.columns }}u + {{ c }}u, u.columns - 1u);{% endcall %}
+{% call(n, s, c) each_column() %}let column{{ n }} = first_weight_column(first_row) + {{ s }}u * u.columns + min(first_column + team * {{ layout.columns }}u + {{ c }}u, u.columns - 1u);{% endcall %}
 {% call(n, s, c) each_column() %}{% for r in rows %}var sum{{ r }}_{{ n }} = 0.0; {% endfor %}{% endcall %}
     var squares = vec4f();
 

@@ -68,8 +68,7 @@ def multiply_packed(k: KernelContext, a: Tensor, weights: PackedWeights, bias: T
 def _on_tensor_cores(k: KernelContext, a: Tensor, weights: PackedWeights, bias: Tensor | None) -> Tensor | None:
     """Each tile unpacks its weights to float16 as it stages them."""
     problem = Problem(1, math.prod(a.shape[:-1]), *weights.shape)
-    is_whole = problem.k % weights.packing.block_size == 0 and weights.has_whole_zero_points
-    if a.dtype != np.float16 or not is_whole or not suits_tensor_cores(problem, k.target):
+    if a.dtype != np.float16 or not weights.unpacks_to_halves or not suits_tensor_cores(problem, k.target):
         return None
     rows, shape = k.reshape(with_vectors(k, a), (problem.m, problem.k)), (*a.shape[:-1], problem.n)
     uniforms = {"a_row_stride": rows.strides[0] // 4}

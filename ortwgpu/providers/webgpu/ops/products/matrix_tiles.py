@@ -54,16 +54,15 @@ class MatrixTile(NamedTuple):
 
 
 _LARGE, _TALL, _NARROW = (2, 2, 64, 64, 32), (2, 2, 64, 32, 32), (4, 1, 32, 16, 32)
-_MEDIUM, _MEDIUM_AND_DEEP, _SMALL, _SMALLEST = (
-    (2, 2, 32, 32, 32),
-    (2, 2, 32, 32, 64),
-    (2, 2, 16, 16, 64),
-    (2, 2, 16, 16, 32),
-)
+_MEDIUM, _MEDIUM_AND_DEEP, _SMALL = (2, 2, 32, 32, 32), (2, 2, 32, 32, 64), (2, 2, 16, 16, 64)
 _FOR_16_ROWS, _FOR_32_ROWS = (1, 4, 16, 16, 128), (1, 4, 32, 16, 64)
 _ONLY_BY_TUNING = (2, 4, 64, 32, 64), (1, 4, 128, 32, 32), (1, 4, 64, 16, 64)
 _MOST_SUMS_A_THREAD = 128
 """More do not stay in registers."""
+
+
+def _one_matrix_each(unit: MatrixUnit) -> _Shape:
+    return 2, 2, unit.m, unit.n, 32
 
 
 def _fits(tile: MatrixTile, target: Target) -> bool:
@@ -85,7 +84,7 @@ def default_matrix_tile(problem: Problem, target: Target) -> tuple[MatrixTile, s
     may_split = problem.k >= DEEP and target.options.split_k != "off" and not target.deterministic
     enough_large = 64 if may_split and problem.k >= 2 * DEEP else 192
     choices = [
-        (target.is_software, _SMALLEST, "a software adapter is slow to compile a large tile"),
+        (target.is_software, _one_matrix_each(unit), "a software adapter is slow to compile a large tile"),
         (problem.m <= 16, _FOR_16_ROWS, "there are few rows"),
         (problem.m <= 32, _FOR_32_ROWS, "there are few rows"),
         (problem.n <= 32, _NARROW, "there are few columns"),
@@ -100,7 +99,7 @@ def default_matrix_tile(problem: Problem, target: Target) -> tuple[MatrixTile, s
         (True, _SMALL, "the output is small"),
     ]
     suitable = ((MatrixTile(unit, *shape), why) for suits, shape, why in choices if suits)
-    last_resort = MatrixTile(unit, *_SMALLEST), "no larger tile fits the device"
+    last_resort = MatrixTile(unit, *_one_matrix_each(unit)), "no larger tile fits the device"
     tile, why = next(((tile, why) for tile, why in suitable if _fits(tile, target)), last_resort)
     return tile, f"{why}; tensor cores multiply them, {unit} at a time, with float32 sums"
 
@@ -108,5 +107,8 @@ def default_matrix_tile(problem: Problem, target: Target) -> tuple[MatrixTile, s
 def candidate_matrix_tiles(target: Target) -> list[MatrixTile]:
     assert target.matrix_unit
     shapes = _LARGE, _TALL, _NARROW, _MEDIUM, _MEDIUM_AND_DEEP, _SMALL, _FOR_16_ROWS, _FOR_32_ROWS, *_ONLY_BY_TUNING
-    tiles = (MatrixTile(target.matrix_unit, *shape) for shape in ([_SMALLEST] if target.is_software else shapes))
+    tiles = (
+        MatrixTile(target.matrix_unit, *shape)
+        for shape in ([_one_matrix_each(target.matrix_unit)] if target.is_software else shapes)
+    )
     return [tile for tile in tiles if _fits(tile, target)]

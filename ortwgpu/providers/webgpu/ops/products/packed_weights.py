@@ -84,6 +84,12 @@ class PackedWeights:
         return self.zero_points is None or self.zero_points.dtype == np.uint8
 
     @property
+    def unpacks_to_halves(self) -> bool:
+        """Whether `product_matrices.wgsl` can make float16s of them."""
+        is_whole = self.packing.depth % self.packing.block_size == 0
+        return is_whole and self.scales.dtype == np.float16 and self.has_whole_zero_points
+
+    @property
     def allows_bytes(self) -> bool:
         """Whether the model lets activations be rounded to 8 bits, and the weights fit signed bytes too."""
         bits, packing = self.packing.bits, self.packing

@@ -119,17 +119,20 @@ def run_product(k: KernelContext, product: Product, finishing: Finishing) -> Ten
 def select(k: KernelContext, product: Product, finishing: Finishing) -> tuple[Sharing, str]:
     """The tile and the Split-K for this shape, adapter, options and tuning results, and why."""
     problem, target = product.problem, k.target
-    is_packed = isinstance(product.b, PackedWeights)
-    is_float16 = all(each.dtype == np.float16 for each in (product.a, product.b) if isinstance(each, Tensor))
-    on_tensor_cores = is_packed or (is_float16 and suits_tensor_cores(problem, target))
-    in_halves = is_float16 and _may_use_halves(target, product, finishing)
+    b = product.b
+    is_packed = isinstance(b, PackedWeights)
+    is_float16 = product.a.dtype == np.float16 and (
+        b.unpacks_to_halves if isinstance(b, PackedWeights) else b.dtype == np.float16
+    )
+    on_tensor_cores = is_float16 and suits_tensor_cores(problem, target)
+    in_halves = is_float16 and not is_packed and _may_use_halves(target, product, finishing)
     default, reason = default_sharing(problem, target, in_halves, on_tensor_cores, product.needs_second_pass(finishing))
     reason += target.without_tensor_cores * (is_float16 and problem.m > FEW_ROWS)
-    if k.tuner is None:
+    if k.tuner is None or product.picks:  # tuning makes up its operands, and could not make up picks
         return default, reason
 
     def candidates() -> list[Sharing]:
-        tiles: list[Tile | MatrixTile] = [] if is_packed else [*candidate_tiles(problem, target, in_halves)]
+        tiles: list[Tile | MatrixTile] = [*candidate_tiles(problem, target, in_halves)]
         tiles += candidate_matrix_tiles(target) if on_tensor_cores else []
         others = [
             Sharing(tile, each) for tile in tiles for each in candidate_splits(problem, tile, target, default.split)

@@ -24,6 +24,10 @@ fn place_of(group: u32) -> Place {
     place.stop = min(place.start + u.slice_vectors, (u.k + 3u) / 4u);
     place.y = slice * u.y_slice_stride + batch * u.y_batch_stride;
     place.bias = batch * u.bias_batch_stride;
+$$ if "picks" in tensors
+    place.b = u32(max(get_picks(batch), 0)) * u.b_pick_stride;
+    if get_picks(batch) < 0 { place.stop = place.start; }
+$$ endif
     var rest = batch;
 $$ for axis in range(batch_axes) | reverse
     place.a += (rest % u.batch_size{{ axis }}) * u.a_batch_stride{{ axis }};

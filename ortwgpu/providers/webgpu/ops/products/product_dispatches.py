@@ -24,7 +24,7 @@ class Product(NamedTuple):
     problem: Problem
     a: Tensor
     b: Tensor | PackedWeights
-    """[batch..., K, N], with vec4s along either of the two. Only a `MatrixTile` takes packed weights."""
+    """[batch..., K, N], with vec4s along either of the two."""
     a_batch_strides: Shape
     shape: Shape
     """Of the result."""
@@ -34,6 +34,8 @@ class Product(NamedTuple):
     alpha: float = 1.0
     is_grouped: bool = False
     """Whether the batches are groups of channels, which lie side by side in each row of the result."""
+    picks: Tensor | None = None
+    """For each batch, which of B's matrices it takes, as int32. With a negative one its sums are zero."""
 
     def needs_second_pass(self, finishing: Finishing) -> str:
         """Why slices of K cannot simply be added into the result, if they cannot."""
@@ -119,25 +121,25 @@ def _sum_tiles(
     on_tensor_cores, sizes = isinstance(tile, MatrixTile), tuple[int, ...]()
     a = _in_chunks(product.a, product.a_batch_strides) if on_tensor_cores else product.a
     if isinstance(b, PackedWeights):
-        reads, constants = (
-            b.bindings(b.packing.words_in(min(tile.depth, 32))) | reads,
-            b.constants | {"b_along_n": False},
-        )
-        uniforms["blocks"] = b.packing.blocks
+        b_reads, along_n = b.bindings(b.packing.words_in(32) if on_tensor_cores else 1), False
+        uniforms["blocks"], constants, pick_stride = b.packing.blocks, b.constants, problem.n
     else:
-        lines = b if b.has_vectors() else b.move_axis(-1, -2)
-        reads = {"b": Bind(_in_chunks(lines) if on_tensor_cores else b, 4, raw=True), **reads}
-        uniforms["b_stride"], constants = lines.strides[-2] // 4, {"b_along_n": lines is b}
+        along_n, constants, pick_stride = b.has_vectors(), {}, b.strides[0] // 4
+        lines = b if along_n else b.move_axis(-1, -2)
+        b_reads = {"b": Bind(_in_chunks(lines) if on_tensor_cores else b, 4, raw=True)}
+        uniforms["b_stride"] = lines.strides[-2] // 4
+    if product.picks:
+        b_reads["picks"], uniforms["b_pick_stride"] = Bind(product.picks), pick_stride
     if problem.batch > 1:
-        assert isinstance(b, Tensor)
-        sizes, a_strides, b_strides = collapse(b.shape[:-2], product.a_batch_strides, b.strides[:-2])
+        batch, strides = ((problem.batch,), (0,)) if product.picks else (b.shape[:-2], b.strides[:-2])  # type: ignore[union-attr]
+        sizes, a_strides, b_strides = collapse(batch, product.a_batch_strides, strides)
         uniforms["batch_size"] = sizes
         uniforms["a_batch_stride"] = [stride // 4 for stride in a_strides]
         uniforms["b_batch_stride"] = [stride // 4 for stride in b_strides]
     k.dispatch(
         f"product_{'matrices' if on_tensor_cores else 'staged' if tile.depth else 'direct'}.wgsl",
         name=product.operator,
-        reads={"a": Bind(a, 4, raw=True), **reads},
+        reads={"a": Bind(a, 4, raw=True), **b_reads, **reads},
         writes=None if split.mode == "atomic" else {"y": y},
         atomics={"y": y} if split.mode == "atomic" else None,
         groups=tile.count(problem) * (len(bounds) or 1),
@@ -147,6 +149,7 @@ def _sum_tiles(
             "tile": tile,
             "type": computed_type(product.a.dtype),
             "batch_axes": len(sizes),
+            "b_along_n": along_n,
             **constants,
             "ragged": problem.k % 4 != 0 or bool(tile.depth and (problem.k % tile.depth or length % tile.depth)),
             "scaled": product.alpha != 1,

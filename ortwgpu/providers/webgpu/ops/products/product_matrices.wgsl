@@ -53,7 +53,7 @@ $$ if is_packed
 struct Carried { words: words_value, scale: f16, zero_point: f32 }
 
 fn read_b(place: Place, start: u32, line: u32, along: u32) -> Carried {
-    let column = min(4u * place.first_column + line, u.n - 1u);
+    let column = place.b + min(4u * place.first_column + line, u.n - 1u);
     let depth = start + {{ 2 * load }}u * along;
     {{ "if depth >= place.stop { return Carried(); }" if ragged }}
     let block = depth / {{ block_words * 8 // bits }}u;

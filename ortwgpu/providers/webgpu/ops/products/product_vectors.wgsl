@@ -2,7 +2,7 @@
 $$ include "product.wgsl"
 alias Operand = vec4<{{ "f16" if tile.in_halves else type }}>;
 
-$$ for x in "ab"
+$$ for x in "ab" if x in tensors
 fn operand_{{ x }}(i: u32) -> Operand { return {{ "load_%s(locate_%s(i))" % (x, x) if tile.in_halves else "get_%s(i)" % x }}; }
 $$ endfor
 
@@ -29,8 +29,21 @@ fn transposed(b: Block) -> Block {
     return Block({% for name in "xyzw" %}Operand(b.x.{{ name }}, b.y.{{ name }}, b.z.{{ name }}, b.w.{{ name }}), {% endfor %});
 }
 
+$$ if "words" in tensors
+$$ include "nbits.wgsl"
+
+fn unpacked(column: u32, depth: u32) -> Operand {
+    let index = depth / {{ 8 // bits }}u;
+    let block = index / {{ block_words }}u;
+    let word = get_words(column * u.blocks * {{ block_words }}u + index);
+    return Operand(four_weights(word, depth % {{ 8 // bits }}u, zero_point_of(column, block)) * scale_of(column, block));
+}
+$$ endif
+
 fn read_b(place: Place, depth: u32, column: u32) -> Block {
-$$ if b_along_n
+$$ if "words" in tensors
+    return transposed(Block({% for index in range(4) %}unpacked(place.b + min(4u * column + {{ index }}u, u.n - 1u), depth), {% endfor %}));
+$$ elif b_along_n
     let at = place.b + 4u * depth * u.b_stride + min(column, (u.n - 1u) / 4u);
     var block = Block();
 $$ for name in "xyzw"

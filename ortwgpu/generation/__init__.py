@@ -1,0 +1,1 @@
+"""Text from a language model, token by token, in any runtime."""
