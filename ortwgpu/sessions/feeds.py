@@ -93,7 +93,7 @@ class _DecoderStep(NamedTuple):
         """By axis."""
         rank = len(each.shape or ())
         if is_cache(each):
-            head_size = _head_size(each.name, graph)
+            head_size = _head_size(each, graph)
             return {rank - 2: self.past} | ({rank - 1: head_size} if head_size else {})
         if each.name == self.prefix + "attention_mask" and rank >= 2:
             return {rank - 1: self.past + self.tokens} | ({rank - 2: self.tokens} if rank > 2 else {})
@@ -126,12 +126,18 @@ def _fixed_or(dimension: int | str | None, name: str, wanted: int | None, defaul
     return dimension
 
 
-def _head_size(cache: str, graph: Stage | None) -> int | None:
-    """That of the present which GroupQueryAttention makes of this past."""
+def _head_size(cache: Input, graph: Stage | None) -> int | None:
+    """From the GroupQueryAttention that takes this past: that of its present, or of its keys' width."""
     for node in graph.nodes if graph else ():
-        if graph and node.op_type == "GroupQueryAttention" and cache in node.inputs and len(node.outputs) > 1:
-            shape = graph.values[node.outputs[1]].shape
-            return shape[-1] if shape and isinstance(shape[-1], int) else None
+        if graph and node.op_type == "GroupQueryAttention" and cache.name in node.inputs and len(node.outputs) > 1:
+            names = node.outputs[1], node.inputs[1], node.inputs[0], node.outputs[0]
+            size, keys, packed, result = (((name and graph.values[name].shape) or [None])[-1] for name in names)
+            if not node.inputs[1] and isinstance(packed, int) and isinstance(result, int):
+                keys = (packed - result) // 2
+            heads = (cache.shape or [])[1]
+            if isinstance(keys, int) and isinstance(heads, int) and heads > 0:
+                return keys // heads
+            return size if isinstance(size, int) else None
     return None
 
 
