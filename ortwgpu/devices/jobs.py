@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 _WORKERS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "ortwgpu-device")
 SHARED_FROM_BYTES = 3 * 2**19
 """A smaller copy is not worth a second core."""
-_MOST_PARTS = min(4, os.cpu_count() or 1)
+_MOST_PARTS = min(8, os.cpu_count() or 1)
 
 Result = TypeVar("Result")
 Task = Callable[[], None]

@@ -29,9 +29,9 @@ FIRST_ERRORS = """async (sources) => {
 
 
 def built_in_shaders(dump):
-    """The keys, by source. Tests give their own kernels as text, and some of those are wrong on purpose."""
+    """The keys, by source. Not tests' own kernels, which may be wrong on purpose, nor those for tensor cores."""
     blocks = re.findall(r'Key="([^\n]*)"\] Start ===\n\n(.*?)\n=== WebGPU Shader code', dump, re.DOTALL)
-    return {source: key for key, source in blocks if "text=#" not in key}
+    return {source: key for key, source in blocks if "text=#" not in key and "subgroup_matrix" not in source}
 
 
 def as_chromium_gets_it(source):

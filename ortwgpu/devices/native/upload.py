@@ -15,7 +15,7 @@ from ortwgpu.devices.native.library import Handle
 from ortwgpu.devices.native.receipts import Receipts
 from ortwgpu.support.stored import StoredBytes
 
-_PIECE_BYTES = 16 * 2**20
+_PIECE_BYTES = 32 * 2**20
 
 
 class Upload:

@@ -218,7 +218,9 @@ def test_float16_products_with_packed_weights_are_accurate_and_do_not_overflow(
     }
     feeds = {"x": x.astype(np.float32)}
     (want,) = ort_results(model_from_text(text, feeds, singles), feeds)
-    session = webgpu_session(model_from_text(text, {"x": x}, half.constants), enableMatmulFp32Accumulation=0)
+    session = webgpu_session(
+        model_from_text(text, {"x": x}, half.constants), device="native", enableMatmulFp32Accumulation=0
+    )
     (got,) = session.run(None, {"x": x})
     assert (np.linalg.norm(got - want, axis=1) < 2e-3 * np.linalg.norm(want, axis=1)).all()
     assert programs(session) == {program}

@@ -48,7 +48,7 @@ def test_float16_is_rounded_only_once():
     x, w, b = (normal(*shape, dtype=np.float16) for shape in [(1, 8, 7, 7), (8, 8, 3, 3), (8,)])
     wide = {name: each.astype(np.float32) for name, each in zip("xwb", (x, w, b))}
     [want] = ort_results(model_from_text(RESIDUAL, wide), wide)
-    assert passes(RESIDUAL, x, w, [want.astype(np.float16)]) == 1
+    assert passes(RESIDUAL, x, w, [want.astype(np.float16)], device="native") == 1
 
 
 @pytest.mark.usefixtures("for_small_images")

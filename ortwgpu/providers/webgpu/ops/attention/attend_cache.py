@@ -56,8 +56,7 @@ def _layout(target: Target, queries: int, keys: int, size: int) -> tuple[int, in
     if keys * size <= _FOR_ONE_WORKGROUP:
         is_roomy = target.workgroup_bytes >= 32768 and target.adapter.limits["maxComputeInvocationsPerWorkgroup"] >= 512
         return 512 if is_roomy else 256, lanes, 1
-    threads = 128 if keys <= 1024 else 256
-    return threads, lanes, min(1 << (keys // threads - 1).bit_length(), _ENOUGH_WORKGROUPS // queries + 1, 32)
+    return 256, math.gcd(size // 4, 8), min(1 << (keys // 256 - 1).bit_length(), _ENOUGH_WORKGROUPS // queries + 1, 32)
 
 
 def attend_cache(
