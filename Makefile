@@ -15,11 +15,11 @@ unexport PYTHONDONTWRITEBYTECODE
 # $(call apt_install,why,packages)
 apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }
 
-.PHONY: help lab test lint types suite dawn-suite notebooks operators reference exhaustive bench versions ort-kernels adapter ort-adapter browser screen
+.PHONY: help lab test lint types suite dawn-suite notebooks lesson-figures operators reference exhaustive bench versions ort-kernels adapter ort-adapter browser screen
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 18
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 22
 
 lab: $(VENV)/.has-lab adapter ort-adapter ## open the lessons in JupyterLab
 	@command -v npm >/dev/null && $(MAKE) --no-print-directory node_modules/.has-tools || \
@@ -66,6 +66,9 @@ $(NEW_LAVAPIPE):
 
 notebooks: $(VENV)/.has-test adapter ## run the lessons, and save their outputs
 	$(BIN)/python -m tests.notebooks.refresh
+
+lesson-figures: $(VENV)/.has-test adapter ## on a real GPU: measure what lessons 5 and 6 show beside the reader's own plots
+	$(BIN)/python notebooks/on_a_gpu.py
 
 operators: $(VENV)/.has-test ## write docs/operators.md from the kernel registries
 	$(BIN)/python -m tests.docs.operators
