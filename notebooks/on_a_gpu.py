@@ -32,7 +32,9 @@ def load() -> SimpleNamespace:
     """The adapter's `name`, and the objects that the lessons plot."""
     stored = json.loads(FILE.read_text(encoding="utf-8"))
     for name in ("without", "replayed"):
-        run = TimedRun(**stored[name] | {"events": [Event(**each) for each in stored[name]["events"]]})
+        run = TimedRun(
+            **stored[name] | {"events": [Event(**each) for each in stored[name]["events"]]}
+        )
         stored[name] = Profile("transformer", (WEBGPU, CPU), None, run, None, ())
     rows = [SweepPoint(**row) for row in stored["sweep"]["rows"]]
     stored["sweep"] = SplitKSweep(**stored["sweep"] | {"rows": rows})
@@ -55,12 +57,18 @@ def _measure() -> dict[str, Any]:
         sys.exit(f"{session.adapter.name} is a software adapter, and these figures need a GPU.")
     uncaptured = session.variant([(WEBGPU, {"enableGraphCapture": False}), CPU])
     sizes, workload = [4, 8, 16, 32, 96, 256, 1024, 3072], onnx.parser.parse_model(WORKLOAD)
-    timed = {provider: ortwgpu.InferenceSession(workload, providers=[provider]) for provider in (WEBGPU, CPU)}
+    timed = {
+        provider: ortwgpu.InferenceSession(workload, providers=[provider])
+        for provider in (WEBGPU, CPU)
+    }
     sweep = ortwgpu.sweep_split_k(m=16, n=16, ks=[256, 2048, 16384], runs=3)
     return {
         "name": session.adapter.name,
         "sizes": sizes,
-        "times": {provider: [_warm_milliseconds(each, n) for n in sizes] for provider, each in timed.items()},
+        "times": {
+            provider: [_warm_milliseconds(each, n) for n in sizes]
+            for provider, each in timed.items()
+        },
         "without": dataclasses.asdict(uncaptured.profile(feeds, runs=9, cold=False).warm),
         "replayed": dataclasses.asdict(session.profile(feeds, runs=9, cold=False).warm),
         "sweep": dataclasses.asdict(dataclasses.replace(sweep, adapter=None)),

@@ -78,7 +78,8 @@ def _view_nodes(graph: ir.Graph, parent: ir.Node | None = None, branch: str = ""
 def _module(node: ir.Node) -> str:
     """PyTorch's dynamo exporter numbers its nodes, and notes ": Net/layers.0: Block/relu: aten.relu.default"."""
     namespace = node.metadata_props.get("namespace", "")
-    return namespace and namespace.rpartition("/")[0].rpartition("/")[2].partition(": ")[0]
+    module = namespace and namespace.rpartition("/")[0].rpartition("/")[2].partition(": ")[0]
+    return "" if module.startswith("_empty_nn_module_stack") else module  # its note on a node of no module
 
 
 def assignments(graph: ir.Graph) -> Table[Assignment]:

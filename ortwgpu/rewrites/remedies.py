@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ortwgpu.ir.schemas import NEWEST_OPSET, has_function_body
+from ortwgpu.rewrites.draft import Draft
 from ortwgpu.rewrites.rule import Rule
 from ortwgpu.rewrites.rules import RULES, bodies, opsets, types
 
@@ -22,6 +23,15 @@ def remedy_for(operator: str, cause: str, dtype: str | None = None, opset: int =
         return ""
     allow = "" if rule.kind == "exact" else f", if {rule.kind} rules are allowed"
     return f"`repair` can try {rule.name}{allow}. {rule.sentence.partition('. ')[0].rstrip('.')}."
+
+
+def rules_that_fit(draft: Draft, node: str, cause: str) -> list[Rule]:
+    """All that can restate one node of a model, the exact ones first. Those for any operator are the last resort."""
+    fitting = (
+        rule for rule in RULES if rule.is_for(draft.nodes[node]) and (cause == "opset") == (rule in opsets.MOVES)
+    )
+    rules = sorted((rule for rule in fitting if draft.fits(rule, node)), key=lambda rule: rule.kind != "exact")
+    return [rule for rule in rules if rule.op_types] or rules[:1]
 
 
 def _rule_for(operator: str, cause: str, dtype: str | None, opset: int) -> Rule | None:

@@ -13,5 +13,11 @@ class ExplorerPage:
         self.root.get_by_role("combobox", name="Search").fill(words)
         self.page.keyboard.press("Enter")
 
+    def setting(self, label):
+        """A control of the menu, which is opened for it."""
+        if not (control := self.root.get_by_label(label, exact=True)).is_visible():
+            self.root.locator(".menu > summary").click()
+        return control
+
     def press(self, label):
         self.root.get_by_role("button", name=label, exact=True).click()

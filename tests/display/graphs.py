@@ -57,3 +57,8 @@ def boxes(shown):
 
 def words(shown):
     return [text.text for text in pictures(shown._repr_html_())[0].iter(f"{SVG}text")]
+
+
+SUMMING = """<ir_version: 10, opset_import: ["": 21]> summing (float[4] x) => (float[4] y) {
+    a = Exp(x)  [total] b = Sum(a, a, x)  y = Tanh(b) }"""
+"""ONNX Runtime's WebGPU provider has no Sum."""

@@ -7,7 +7,9 @@ import pytest
 import ortwgpu
 from ortwgpu.api.records import NodeView
 from ortwgpu.display.picture.boxes import group_box
-from ortwgpu.display.picture.folding import sections
+from ortwgpu.display.picture.diagram import Marks, make_diagram
+from ortwgpu.display.picture.folding import sections, unfolded
+from ortwgpu.display.picture.layout import lay_out
 from ortwgpu.display.picture.wiring import Wiring
 from ortwgpu.support.errors import InvalidArgument
 from tests.display.graphs import CPU, GPU, boxes, chain, stage_of, words
@@ -166,6 +168,19 @@ def test_each_branch_has_a_labelled_frame_and_the_copies_that_the_if_makes_for_i
         path = [("download", "as z enters"), ("node", "slow"), ("upload", "as b leaves")]
         assert sorted(box for box in drawn if box in path or box[0].endswith("load")) == sorted(path)
         assert "[1 download, 1 upload] as values enter or leave" in repr(session)
+
+
+def test_the_frames_of_two_branches_do_not_overlap_around_a_copy_that_the_if_makes():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (bool c, float[4, 4] x) => (float y) { z = Exp(x)  y = If(c) <
+            then_branch = t () => (float a) { a = Det(z) },
+            else_branch = e () => (float b) { b = ReduceMax<keepdims = 0>(z) }> }""")
+    wiring = Wiring(ortwgpu.InferenceSession(model).stages[-1])
+    diagram = make_diagram(wiring, unfolded(wiring, range(len(wiring.nodes))), Marks(frozenset(), None))
+    layout = lay_out(diagram)
+    (_, (_, upper_end)), ((_, lower_start), _) = layout.frames
+    assert "Copy, no node" in [box.title for box in diagram.boxes] and upper_end <= lower_start
+    assert all(route[0][1] < route[-1][1] for route in layout.routes)
 
 
 def test_a_graph_without_nodes_is_drawn():

@@ -1,11 +1,13 @@
 import re
 
+import onnx
 import pytest
 from nbformat.v4 import new_code_cell, new_output
 from playwright.sync_api import expect
 
 import ortwgpu
 from tests.display.explorer_page import ExplorerPage
+from tests.display.graphs import SUMMING
 
 COUNTING = """<ir_version: 10, opset_import: ["": 18]> counting (int64 turns) => (float sum) <float one = {1}> {
     sum = Loop(turns, , one) <body = turn (int64 i, bool go, float x) => (bool on, float y) {
@@ -66,12 +68,65 @@ def test_quick_clicks_all_count_and_typing_fires_no_shortcut(lab):
     expect(explorer.graph.locator(".selected")).to_contain_text("middle")
 
     cells = lab.page.locator(".jp-Cell").count()
-    explorer.root.get_by_label("Operator", exact=True).press_sequentially("xddm")
+    explorer.setting("Operator").press_sequentially("xddm")
     explorer.graph.get_by_text("Tanh", exact=True).click()
     lab.page.keyboard.type("xdd")
     lab.page.keyboard.press("ArrowDown")
     expect(explorer.graph.locator(".selected")).to_contain_text("join")
     assert lab.page.locator(".jp-Cell").count() == cells
+
+
+def test_nodes_that_moved_together_come_back_together_and_the_reader_keeps_their_place(lab):
+    explorer = explore(lab, "ortwgpu.explore(ortwgpu.examples.conv_net())")
+    explorer.root.get_by_text("Assignments").click()
+    explorer.find("block/first/conv")
+    expect(explorer.details).to_contain_text(re.compile(r"pads\[1, 1, 1, 1\].*range-0\.\d+ to 0\.\d+first values"))
+    explorer.root.get_by_role("button", name="Move its 3 nodes").dblclick()
+    expect(explorer.status).to_contain_text("3 nodes moved to CPU")
+    explorer.press("Move back")
+    expect(explorer.status).to_contain_text("3 nodes moved to WebGPU")
+    expect(explorer.root.locator("details[open]")).to_contain_text("Assignments")
+
+    lab.page.context.grant_permissions(["clipboard-read"])
+    explorer.root.get_by_text("Python", exact=True).click()
+    explorer.press("Copy")
+    assert "ortwgpu.examples.conv_net(), options" in lab.page.evaluate("navigator.clipboard.readText()")
+    explorer.press("Full screen")
+    expect(lab.page.locator(":fullscreen")).to_have_count(1)
+    explorer.press("Full screen")
+    expect(lab.page.locator(":fullscreen")).to_have_count(0)
+
+
+def test_a_fallback_of_onnx_runtime_is_repaired_by_a_click_saved_and_undone(lab):
+    explorer = explore(lab, f"ortwgpu.explore(ortwgpu.OnnxRuntimeSession(onnx.parser.parse_model({SUMMING!r})))")
+    explorer.find("total")
+    expect(explorer.details.locator(".remedy")).to_contain_text("exact")
+    explorer.press("Apply sum_as_adds")
+    expect(explorer.status).to_contain_text(re.compile("downloads 1 → 0.*Repaired"))
+    expect(explorer.graph.locator(".download, .upload")).to_have_count(0)
+    for answer in ("Saved as", "exists already"):
+        explorer.press("Save the repaired model")
+        expect(explorer.status).to_contain_text(answer)
+    assert "Sum" not in {node.op_type for node in onnx.load(lab.folder / "model_repaired.onnx").graph.node}
+    explorer.press("Undo")
+    expect(explorer.graph.locator(".download")).to_have_count(1)
+
+
+def test_explorers_are_freed_with_their_views_unless_a_variable_holds_them(lab):
+    explore(lab, "kept = ortwgpu.explore(); made = []; kept")
+    explore(lab, "import weakref; each = ortwgpu.explore(); made.append(weakref.ref(each.session)); each")
+    for _ in range(3):
+        lab.command("notebook:run-cell")
+        lab.output()
+        expect(ExplorerPage(lab.page).details).to_contain_text("Copies")
+    lab.run("pass")
+    assert lab.run("print([each() is None for each in made])") == "[True, True, True, False]"
+    explorer = explore(lab, "kept")
+    explorer.root.get_by_role("checkbox", name="WebGPU").uncheck()
+    expect(explorer.status).to_contain_text("Last change")
+    lab.run("kept.close()")
+    expect(explorer.root).to_have_count(0)
+    expect(lab.page.get_by_text("A still picture")).to_be_visible()
 
 
 def test_after_an_error_the_figures_say_that_they_are_old_until_it_is_undone(lab):
@@ -102,10 +157,10 @@ def test_stop_ends_a_long_run_and_the_explorer_carries_on(lab):
 def test_the_device_switches_to_the_browser_and_back_and_all_fits_800_pixels(lab):
     long_name = "model, feeds = ortwgpu.examples.one_fallback(); model.graph.node[2].name += '/of/a/long/name' * 3"
     explorer = explore(lab, f"{long_name}; explorer = ortwgpu.explore(model, feeds); explorer")
-    explorer.root.get_by_label("Device").select_option("browser")
+    explorer.setting("Device").select_option("browser")
     expect(explorer.status).to_contain_text("now linked to your browser")
     expect(explorer.details).to_contain_text("Browser")
-    explorer.root.get_by_label("Device").select_option("native")
+    explorer.setting("Device").select_option("native")
     expect(explorer.details).not_to_contain_text("Browser")
     explorer.press("Time it")
     assert is_drawn(explorer.root.locator(".timeline img"))
@@ -123,11 +178,14 @@ def test_the_device_switches_to_the_browser_and_back_and_all_fits_800_pixels(lab
     lab.page.set_viewport_size(size)
 
 
-def test_a_reopened_notebook_shows_a_picture_of_the_last_settings(lab):
+def test_a_restart_is_told_and_a_reopened_notebook_shows_a_picture_of_the_last_settings(lab):
     explorer = explore(lab, "ortwgpu.explore()")
     explorer.root.get_by_role("checkbox", name="WebGPU").uncheck()
     still = lab.page.locator("[class^=ortwgpu-still]")
     expect(still).to_contain_text("WebGPU is not in use")
+    lab.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    explorer.press("Time it")
+    expect(explorer.status).to_contain_text("restarted. To use the controls, run this cell again")
     lab.stop_and_save()
     lab.open("explore.ipynb", with_kernel=True)
     error = lab.page.get_by_text("model not found")
@@ -158,8 +216,14 @@ def test_a_saved_explorer_works_offline_and_by_keyboard_and_keeps_names_as_text(
         page.keyboard.type("/onerror softmax\n")
         expect(explorer.details).to_contain_text(node.name)
         expect(page.locator("img")).to_have_count(0)
+        expect(explorer.details).to_contain_text("Attributes")
+        address = page.url
+        page.goto("about:blank")
+        page.goto(address)
+        expect(explorer.details).to_contain_text(node.name)
         selected = explorer.graph.locator(".selected")
         expect(selected).to_be_in_viewport()
+        explorer.graph.focus()
         width, label = selected.bounding_box()["width"], selected.text_content()
         page.keyboard.press("+")
         assert selected.bounding_box()["width"] == pytest.approx(1.25 * width, rel=0.05)

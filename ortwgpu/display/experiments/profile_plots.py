@@ -94,7 +94,7 @@ def top_kernels(kernels: Sequence[KernelTime], top: int, ax: Axes | None) -> Axe
             handles[provider_label(provider)] = bar
     label_rows(ax, labels)
     ax.margins(x=0.35)
-    ax.set_xlabel("milliseconds in one warm run")
+    ax.set_xlabel("milliseconds in one timed run")
     legend_above(ax, list(handles.values()), list(handles))
     return ax
 
@@ -136,6 +136,6 @@ def side_by_side(first: Profile, second: Profile, labels: Sequence[str] | None, 
             ax.bar_label(bar, [duration_text(run.device_us)], padding=4)
             rows.append("its device, meanwhile")
     label_rows(ax, rows)
-    ax.set(xlim=(0, 1.15 * max(first.warm.wall_us, second.warm.wall_us) / 1e3), xlabel="milliseconds in one warm run")
+    ax.set(xlim=(0, 1.15 * max(first.warm.wall_us, second.warm.wall_us) / 1e3), xlabel="milliseconds in one timed run")
     legend_above(ax, list(handles.values()), list(handles))
     return ax

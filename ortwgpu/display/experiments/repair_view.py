@@ -27,7 +27,12 @@ from ortwgpu.display.views import table_view, view
 from ortwgpu.display.wording import byte_size, clip, counted
 from ortwgpu.repairs.report import Figures, RepairedModel, Step
 
-_KINDS = {"exact": palette.GOOD, "approximate": palette.WARNING, "assumes": palette.WARNING, "interface": palette.BLUE}
+KIND_COLOURS = {
+    "exact": palette.GOOD,
+    "approximate": palette.WARNING,
+    "assumes": palette.WARNING,
+    "interface": palette.BLUE,
+}
 _LONGEST_FAULT = 400
 NUMBERS = ["Nodes on the CPU", "Downloads", "Uploads", "Warm run"]
 ABOUT_SOFTWARE = "The times are a software adapter's, and say little about a GPU. "
@@ -39,7 +44,7 @@ def _repaired(fixed: RepairedModel) -> list[Block]:
     rows += [_row(Muted("With what is offered"), fixed.offered)] if fixed.offered else []
     blocks: list[Block] = [
         Title(f"Repair of {fixed.original.name}", [f"{fixed.runtime} on ", *adapter_spans(fixed.adapter)]),
-        _verdict(fixed),
+        verdict(fixed),
         *(Note([Strong("Not checked: "), clip(sentence, _LONGEST_FAULT)]) for sentence in fixed.unchecked),
         Grid(["Model", *NUMBERS, "Error"], rows, [*NUMBERS, "Error"]),
         Paragraph(_about(fixed)),
@@ -71,7 +76,7 @@ def _row(label: Inline, figures: Figures) -> list[Inline]:
     return [label, *number_cells(figures.cpu_nodes, figures.downloads, figures.uploads, figures.milliseconds), error]
 
 
-def _verdict(fixed: RepairedModel) -> Note:
+def verdict(fixed: RepairedModel) -> Note:
     before, after, left = fixed.before, fixed.after, sum(len(row.nodes) for row in fixed.remaining)
     if after.fault:
         return Note([Strong("Not repaired. "), clip(after.fault, _LONGEST_FAULT), *_offer(fixed)], palette.BAD)
@@ -109,7 +114,7 @@ def _steps(steps: Sequence[Step]) -> list[Block]:
     cells: list[list[Inline]] = [
         [
             Name(step.rule),
-            Badge(step.kind, _KINDS[step.kind]),
+            Badge(step.kind, KIND_COLOURS[step.kind]),
             names(step.nodes, most=1),
             clip(step.reason, _LONGEST_FAULT),
         ]

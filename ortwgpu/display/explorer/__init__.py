@@ -1,17 +1,16 @@
 """`explore`: search, zoom and click a session's graph, change its settings, and see what that does.
 
-Python decides and draws: `sections` cuts the graph into layers, `scene` turns a session into plain data, `settings`
+Python decides and draws: `scene` turns a session into plain data, `contents` reads attributes and weights, `settings`
 makes the next session, and `widget` answers the page. The scripts in `web/` only show that data, in a notebook or in
 the file that `page` writes.
 """
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from ortwgpu import examples
-from ortwgpu.display.explorer.code import explored, origin_of
+from ortwgpu.display.explorer.origin import Origin, explored
 from ortwgpu.display.explorer.page import save_explorer
 from ortwgpu.display.explorer.widget import Explorer
 from ortwgpu.sessions.base import Feeds, Session
@@ -21,7 +20,7 @@ __all__ = ["Explorer", "explore", "explored", "save_explorer"]
 
 
 def explore(model_or_session: Any = None, feeds: Feeds | None = None) -> Explorer:
-    """A widget for a model, a session of either runtime or, given nothing, a small example.
+    """A widget for a model, a session of any runtime or, given nothing, a small example.
 
     A session that is passed in is never changed. The one for the current settings is the widget's `.session`.
     """
@@ -29,4 +28,4 @@ def explore(model_or_session: Any = None, feeds: Feeds | None = None) -> Explore
     if feeds is None and isinstance(given, examples.Example):
         feeds = given.feeds
     session = given.variant() if isinstance(given, Session) else InferenceSession(given)
-    return Explorer(session, feeds, origin_of(given, session, sys._getframe(1).f_globals))
+    return Explorer(Origin(given, session, feeds))

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ortwgpu.api.records import CaptureStatus
 from ortwgpu.display.webgpu_views import split_k_line
 from ortwgpu.display.wording import counted, provider_label
+from ortwgpu.providers.base import CPU
 from ortwgpu.sessions.base import Session
+from ortwgpu.support.errors import listing
 
 
 def effects(before: Session, after: Session) -> str:
+    """Empty if the same nodes run in the same places."""
     old_places, new_places = _places(before), _places(after)
     moves = Counter(provider for node, provider in new_places.items() if old_places.get(node, provider) != provider)
     phrases = [f"{counted(count, 'node')} moved to {provider_label(provider)}" for provider, count in moves.items()]
@@ -20,7 +24,22 @@ def effects(before: Session, after: Session) -> str:
     had, has = _fusions(before), _fusions(after)
     changes = {"lost": had - has, "gained": has - had}
     phrases += [f"{counted(len(fusions), 'fusion')} {verb}" for verb, fusions in changes.items() if fusions]
-    return ", ".join(phrases) or "the same nodes run in the same places"
+    return ", ".join(phrases)
+
+
+def unmoved(session: Session, forced: Sequence[str]) -> str:
+    """Why nodes that were forced to the CPU are not there, if any is not."""
+    places = _places(session)
+    left = [name for name in forced if places.get(name, CPU) != CPU]
+    if not left:
+        return ""
+    fate, runtime = session.why(left[0]), session.runtime_title
+    if fate.runs_as == fate.node:
+        return f"{runtime} leaves {listing(left, 3)} on WebGPU. It does not heed forceCpuNodeNames there."
+    return (
+        f"{runtime} leaves {listing(left, 3)} on WebGPU. Its optimizers turn {fate.node!r} into {fate.runs_as!r} "
+        'before it reads forceCpuNodeNames, so that name matches nothing. The Optimization "disable all" lets it move.'
+    )
 
 
 def _changes(old: dict[str, object], new: dict[str, object]) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 from markupsafe import Markup
 
 from ortwgpu.display.as_html import as_html
+from ortwgpu.display.explorer.contents import Contents
 from ortwgpu.display.explorer.scene import figures, scene
 from ortwgpu.display.session_view import headlines
 from ortwgpu.display.templating import macros
@@ -47,7 +48,7 @@ def save_explorer(session: Session, path: str | os.PathLike[str], shown: Mapping
         return session.graph().save(path)
     if suffix != ".html":
         raise InvalidArgument(f"Cannot save as {os.fspath(path)!r}: the name must end in .html or .svg.")
-    shown = shown or {"scene": scene(session), "figures": figures(session)}
+    shown = shown or {"scene": scene(session, Contents(session.source)), "figures": figures(session)}
     still = Markup(as_html(headlines(session.summary, session.kernel_choices)))
     page = macros("explorer.html").page(
         session.summary.model_name, Markup(style_sheet()), _url("explorer.js"), shown, still

@@ -15,6 +15,7 @@ from ortwgpu.display.as_html import as_html, as_whole_html
 from ortwgpu.display.blocks import Block, Code, Muted, Paragraph, Span, Strong
 from ortwgpu.display.experiments.common import duration_text
 from ortwgpu.display.experiments.profile_plots import look
+from ortwgpu.display.explorer.contents import Contents
 from ortwgpu.display.picture.diagram import Marks, make_diagram
 from ortwgpu.display.picture.folding import sections, unfolded
 from ortwgpu.display.picture.regions import range_name
@@ -31,7 +32,7 @@ MOST_EDGES = 400
 _LAST = {"CPU": 1, "copy": 2}
 
 
-def scene(session: Session) -> Data:
+def scene(session: Session, contents: Contents) -> Data:
     """All that is known before a run: the graph, and what became of each of the model's nodes."""
     stage, loaded = session.stages[-1], session.stages["loaded"]
     wiring = Wiring(stage)
@@ -67,6 +68,7 @@ def scene(session: Session) -> Data:
                 "reason": fate.reason,
                 "outputs": list(filter(None, own[fate.node].outputs)) if fate.node in own else [],
                 "weights": [name for name in own[fate.node].inputs if name in weights] if fate.node in own else [],
+                "attributes": contents.attributes(fate.node),
                 "can_move": fate.node in own and fate.runs_as is not None and fate.op_type != "Constant",
             }
             for fate in session.fates
@@ -141,13 +143,14 @@ def _coloured(wgsl: str) -> str:
 
 
 def _timing(profile: Profile, before: Profile | None) -> Data:
-    blocks: list[Block] = [Paragraph([*_run_time(profile), Muted(f" Kernels are timed by: {profile.clock}.")])]
+    about = f" The plots show one timed run, which the timing itself slows. Kernels are timed by: {profile.clock}."
+    blocks: list[Block] = [Paragraph([*_run_time(profile), Muted(about)])]
     if before is not None:
         both = functools.partial(before.plot_beside, profile, labels=("before", "now"))
         other = before.adapter if profile.adapter and before.adapter != profile.adapter else None
         blocks += [
             Paragraph([f"Before the last change{f', on {other.name}' if other else ''}: ", *_run_time(before)]),
-            plot_picture(both, "One run, before and after the last change", (6, 2.4)),
+            plot_picture(both, "One timed run, before and after the last change", (6, 2.4)),
         ]
     return {
         "summary": as_html(blocks),

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortwgpu.api.options import DISABLE_CPU_FALLBACK, GraphOptimizationLevel, parse_flag
 from ortwgpu.devices import sharing
 from ortwgpu.display import palette
+from ortwgpu.display.explorer.contents import Contents
 from ortwgpu.display.wording import printable, provider_label
 from ortwgpu.providers.base import CPU
 from ortwgpu.providers.selection import WEBGPU, get_available_providers
@@ -17,7 +18,8 @@ from ortwgpu.providers.webgpu import WebGpuExecutionProvider
 from ortwgpu.real.native.session import OnnxRuntimeSession
 from ortwgpu.real.web.package import ENTRIES
 from ortwgpu.real.web.session import OnnxRuntimeWebSession
-from ortwgpu.sessions.base import Session
+from ortwgpu.repairs.report import RepairedModel, repair
+from ortwgpu.sessions.base import Feeds, Session
 from ortwgpu.sessions.inference import InferenceSession
 from ortwgpu.support.errors import InvalidArgument, did_you_mean
 
@@ -43,7 +45,7 @@ class Control:
 
 CONTROLS = (
     Control("runtime", "Runtime", RUNTIMES),
-    Control("device", "Device", ("native", "browser", "plain"), "device", is_ours=True),
+    Control("device", "Device", ("native", "dawn", "browser", "plain"), "device", is_ours=True),
     Control("level", "Optimization", tuple(LEVELS)),
     Control("deterministic", "Deterministic"),
     Control("split_k", "Split-K", ("auto", "off", "atomic", "ordered"), "splitK", is_ours=True),
@@ -68,17 +70,25 @@ class Settings:
     capture: bool
     forced_nodes: list[str]
     forced_op_types: list[str]
+    repairs: list[str]
+    """`repair`'s argument `allow`. Empty for the model as it was given."""
+
+
+class Model(NamedTuple):
+    contents: Contents
+    repaired: RepairedModel | None = None
 
 
 class Variants:
     """Makes variants of one session. What the controls do not cover stays as that session has it."""
 
-    def __init__(self, first: Session) -> None:
-        self._first = first
+    def __init__(self, first: Session, feeds: Feeds | None) -> None:
+        self._first, self._feeds = first, feeds
         self.session = session = first if isinstance(first, InferenceSession) else _in_ortwgpu(first)
         self.custom = {each.name: each for each in session.providers if each.name not in (WEBGPU, CPU)}
         self.provider_names = list(dict.fromkeys([*session.get_providers(), *get_available_providers()]))
-        self.op_types = {node.name: node.op_type for node in session.stages["loaded"].nodes}
+        self._original = Model(Contents(session.source))
+        self._repaired: dict[str, Model] = {}
         self._webgpu_defaults = WebGpuExecutionProvider().get_options()
         self._webgpu_options = self._webgpu_defaults | session.get_provider_options().get(WEBGPU, {})
         self._first_device = self._device_meant()
@@ -99,13 +109,14 @@ class Variants:
             deterministic=options.use_deterministic_compute,
             forced_nodes=list(filter(None, self._webgpu_options.get("forceCpuNodeNames", "").split("\n"))),
             forced_op_types=[],
+            repairs=[],
             **webgpu,
         )
 
     def offer(self) -> dict[str, Any]:
         """What the page makes its controls from."""
         # Forcing an operator that only ever makes constants would do nothing.
-        computing = {op for node, op in self.op_types.items() if op != "Constant" and self._first.why(node).runs_as}
+        computing = {fate.op_type for fate in self._first.fates if fate.op_type != "Constant" and fate.runs_as}
         return {
             "providers": [
                 {"name": name, "label": printable(provider_label(name)), "colour": palette.provider_colour(name)}
@@ -118,21 +129,47 @@ class Variants:
             "first": vars(self.first_settings()),
         }
 
-    def make_session(self, settings: Settings) -> Session:
+    def repair_arguments(self, settings: Settings) -> dict[str, Any]:
+        unforced = dataclasses.replace(settings, repairs=[], forced_nodes=[], forced_op_types=[])
+        runtime = "onnxruntime" if settings.runtime == REAL else settings.runtime
+        return {"runtime": runtime, "allow": settings.repairs, "options": self.webgpu_options(unforced)}
+
+    def model_for(self, settings: Settings) -> Model:
+        """A repair takes long, so the last two are kept."""
         if settings.runtime not in RUNTIMES:
             raise InvalidArgument(f"The runtime is one of {', '.join(map(repr, RUNTIMES))}, not {settings.runtime!r}.")
+        if not settings.repairs:
+            return self._original
+        arguments = self.repair_arguments(settings)
+        if (model := self._repaired.pop(key := repr(arguments), None)) is None:
+            repaired = repair(self.session.source, self._feeds, **arguments)
+            model = Model(Contents(repaired.source), repaired)
+        self._repaired = dict([*self._repaired.items(), (key, model)][-2:])
+        return model
+
+    def forced(self, settings: Settings) -> list[str]:
+        """By name and by operator. A repair may have replaced some of those that are named."""
+        nodes = self.model_for(settings).contents.nodes
+        by_name = [name for name in settings.forced_nodes if name in nodes or not settings.repairs]
+        by_type = [name for name, node in nodes.items() if node.op_type in settings.forced_op_types]
+        return list(dict.fromkeys([*by_name, *by_type]))
+
+    def make_session(self, settings: Settings) -> Session:
+        source = self.model_for(settings).contents.source
         if not settings.providers:
             raise InvalidArgument("Every provider is switched off, so no node has anywhere to run.")
         built_in = {WEBGPU: (WEBGPU, self.webgpu_options(settings))}
         providers = [self.custom.get(name) or built_in.get(name, name) for name in settings.providers]
-        if settings.runtime == OURS:
+        if settings.runtime == OURS and not settings.repairs:  # a variant shares the weights
             return self.session.variant(providers, **self.session_options(settings))
+        options = dataclasses.replace(self.session.get_session_options(), **self.session_options(settings))
+        if settings.runtime == OURS:
+            return InferenceSession(source, options, providers)
         for name in self.custom.keys() & settings.providers:
             raise InvalidArgument(f"{name} is written in Python, so ONNX Runtime cannot use it. Switch it off.")
-        options = dataclasses.replace(self.session.get_session_options(), **self.session_options(settings))
         if settings.runtime == REAL:
-            return OnnxRuntimeSession(self.session.source, options, providers)
-        return OnnxRuntimeWebSession(self.session.source, options, providers, **self.web_arguments(settings))
+            return OnnxRuntimeSession(source, options, providers)
+        return OnnxRuntimeWebSession(source, options, providers, **self.web_arguments(settings))
 
     def web_arguments(self, settings: Settings) -> dict[str, str]:
         """The package stays the one that the first session was given."""
@@ -157,10 +194,7 @@ class Variants:
 
     def webgpu_options(self, settings: Settings) -> Mapping[str, str]:
         """Only those that differ from the defaults."""
-        by_type = [name for name, op_type in self.op_types.items() if op_type in settings.forced_op_types]
-        options = self._webgpu_options | {
-            "forceCpuNodeNames": "\n".join(dict.fromkeys([*settings.forced_nodes, *by_type]))
-        }
+        options = self._webgpu_options | {"forceCpuNodeNames": "\n".join(self.forced(settings))}
         for control in CONTROLS:
             if control.webgpu_option:
                 value = getattr(settings, control.field)
@@ -180,7 +214,9 @@ class Variants:
         device, index = self._webgpu_options["device"], self._webgpu_options.get("adapterIndex", "0")
         if device != "auto":
             return device
-        return "browser" if sharing.link and sharing.link.adapter and index == "0" else "native"
+        if sharing.link and sharing.link.adapter and index == "0":
+            return "browser"
+        return "dawn" if self.session.adapter and self.session.adapter.library == "Dawn" else "native"
 
 
 def uses_browser(settings: Settings) -> bool:

@@ -24,20 +24,27 @@ from ortwgpu.devices import sharing
 from ortwgpu.devices.browser.link import connect_browser
 from ortwgpu.display.as_html import as_html
 from ortwgpu.display.blocks import Block, Code, Columns, Title
-from ortwgpu.display.explorer.code import Origin, python_for
-from ortwgpu.display.explorer.effects import effects
+from ortwgpu.display.explorer.code import python_for
+from ortwgpu.display.explorer.effects import effects, unmoved
+from ortwgpu.display.explorer.origin import Origin
 from ortwgpu.display.explorer.page import save_explorer, script, style_sheet
+from ortwgpu.display.explorer.remedies import offers, outcome
 from ortwgpu.display.explorer.scene import figures, scene
-from ortwgpu.display.explorer.settings import Settings, Variants, uses_browser
+from ortwgpu.display.explorer.settings import OURS, Model, Settings, Variants, uses_browser
 from ortwgpu.display.live import LiveView, explanation, telling_progress
 from ortwgpu.display.picture import overview
 from ortwgpu.display.session_view import headlines
+from ortwgpu.repairs.placement import FAILS
+from ortwgpu.repairs.report import RepairedModel
 from ortwgpu.sessions.base import Feeds, Session
 from ortwgpu.support.errors import EPFail, InvalidArgument, OrtError, did_you_mean
+from ortwgpu.support.files import user_path
 
 # A model within both of these runs after every change, so that its kernels are always known.
 SMALL_NODES = 32
 SMALL_ELEMENTS = 2_000_000
+_HELD = {"feeds", "recipe", "page", "_origin", "_shown", "_failure"}
+"""What an explorer gives up when it is closed."""
 _LINKED = "This notebook is now linked to your browser, so its new sessions run there too."
 
 
@@ -60,6 +67,7 @@ class _Shown:
 
     settings: Settings
     session: Session
+    model: Model
     stages: Stages
     """Those that the scene shows."""
     scene: str
@@ -67,25 +75,41 @@ class _Shown:
     profiles: tuple[Profile, ...] = ()
 
     @classmethod
-    def of(cls, settings: Settings, session: Session, previous: Session | None = None) -> _Shown:
-        return cls(settings, session, session.stages, json.dumps(scene(session)), previous)
+    def of(cls, settings: Settings, session: Session, model: Model, previous: Session | None = None) -> _Shown:
+        data = scene(session, model.contents)
+        if model.repaired:
+            data["name"] = f"{model.repaired.original.name}, repaired"
+        return cls(settings, session, model, session.stages, json.dumps(data), previous)
 
 
 class Explorer(LiveView):
     """`.session` is the session for the latest settings that worked, and `.previous` the one before it."""
 
-    def __init__(self, session: Session, feeds: Feeds | None, origin: Origin) -> None:
-        self.feeds = feeds
-        self.runs_itself = _is_small(session)
-        self._origin = origin
-        self.recipe = Variants(session)
-        self._shown = _Shown.of(self.recipe.first_settings(), session)
-        self.page = ExplorerPage(offer=self.recipe.offer())
+    def __init__(self, origin: Origin) -> None:
+        self.feeds, self._origin = origin.feeds, origin
+        self.runs_itself = _is_small(origin.session)
+        self.recipe = Variants(origin.session, origin.feeds)
+        first = self.recipe.first_settings()
+        self._shown = _Shown.of(first, origin.session, self.recipe.model_for(first))
+        self.page = ExplorerPage()
+        self.page.offer = self.recipe.offer() | {"comm": self.page.model_id}
         self.page.observe(self._answer, "request")
+        self.page.on_msg(self._tell_facts)
         super().__init__([self.page])
         self._failure: BaseException | None = None
         with contextlib.suppress(OrtError):  # the page shows it
-            self._request(self._shown.settings)
+            self._request(first)
+
+    def close(self) -> None:
+        """End the widget, and let go of its model and sessions. Its still picture stays."""
+        super().close()
+        for name in vars(self).keys() & _HELD:
+            delattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _HELD:
+            raise InvalidArgument("This explorer is closed. Call ortwgpu.explore for a new one.")
+        raise AttributeError(f"An explorer has no attribute {name!r}.")
 
     @property
     def session(self) -> Session:
@@ -106,6 +130,11 @@ class Explorer(LiveView):
     def code(self) -> str:
         """Code that makes `.session`."""
         return python_for(self._origin, self.recipe, self._shown.settings)
+
+    @property
+    def repaired(self) -> RepairedModel | None:
+        """The result of `repair` that is on show, if the setting `repairs` is not empty."""
+        return self._shown.model.repaired
 
     @property
     def profiles(self) -> tuple[Profile, ...]:
@@ -152,21 +181,25 @@ class Explorer(LiveView):
             raise self._failure
 
     def _answer(self, _: object) -> None:
-        request, problem, link = self.page.request, None, sharing.link
+        request, problem, link, remark = self.page.request, None, sharing.link, ""
         heading, self._failure = "No session has these settings.", None
         try:
             with telling_progress(functools.partial(setattr, self.page, "progress")):
-                self.page.progress = "Making the session"
                 self._apply(Settings(**request["settings"]))
-                heading, self.page.progress = "The model did not run.", "Running the model"
-                if request["action"] == "time":
-                    self._time()
-                elif request["action"] == "run" or (self.runs_itself and not self.session.kernel_choices.why_empty):
-                    self.session.run(None, self._feeds())
+                if request["action"] == "save":
+                    heading, self.page.progress = "It was not saved.", "Saving"
+                    remark = f"Saved as {self._save_repaired(request['path'])}."
+                else:
+                    heading, self.page.progress = "The model did not run.", "Running the model"
+                    if request["action"] == "time":
+                        self._time()
+                    elif request["action"] == "run" or self.runs_itself:
+                        self.session.run(None, self._feeds())
         except (Exception, KeyboardInterrupt) as error:  # from a callback, it would only reach JupyterLab's log
             self._failure = error
             problem = {"heading": heading if isinstance(error, Exception) else "Stopped.", "text": explanation(error)}
-        news = {"number": request["number"], "problem": problem, "remark": _LINKED * (sharing.link not in (None, link))}
+        remark += _LINKED * (sharing.link not in (None, link))
+        news = {"number": request["number"], "problem": problem, "remark": remark}
         while True:  # there is little left to do, and the page must not wait for ever
             with contextlib.suppress(KeyboardInterrupt):
                 return self._present(news)
@@ -175,7 +208,39 @@ class Explorer(LiveView):
         if settings != self._shown.settings:
             if uses_browser(settings) and sharing.link is None:
                 _link_browser()
-            self._shown = _Shown.of(settings, self.recipe.make_session(settings), self.session)
+            self.page.progress = "Repairing the model" if settings.repairs else "Making the session"
+            model = self.recipe.model_for(settings)
+            self.page.progress = "Making the session"
+            self._shown = _Shown.of(settings, self.recipe.make_session(settings), model, self.session)
+
+    def _save_repaired(self, name: str) -> Path:
+        """One click must not cost the reader a file."""
+        if self.repaired is None or not name.strip():
+            raise InvalidArgument("Saving needs a repaired model, and a name for its file.")
+        if (path := user_path(name.strip())).exists():
+            raise InvalidArgument(f"{name!r} exists already. Choose another name.")
+        return self.repaired.save(path).resolve()
+
+    def _failing(self) -> dict[str, str]:
+        """The nodes that a real runtime has just failed on, each with that as its cause."""
+        error = self._failure
+        if self.settings.runtime == OURS or not isinstance(error, OrtError):
+            return {}
+        return dict.fromkeys(filter(None, error.nodes or [error.node]), FAILS)
+
+    def _tell_facts(self, _: object, question: dict[str, Any], __: object) -> None:
+        """About what the reader has clicked. To work these out for all nodes beforehand would take too long."""
+        shown, nodes = self._shown, question["nodes"]
+        rows = () if shown.settings.runtime == OURS else shown.session.assignments
+        causes = {node: row.cause for row in rows if row.is_fallback and row.cause != "forced" for node in row.sources}
+        causes = {node: cause for node, cause in (causes | self._failing()).items() if node in nodes}
+        facts: dict[str, Any] = {"id": question["id"], "weights": [], "remedies": None, "problem": ""}
+        try:
+            facts["weights"] = shown.model.contents.weights(nodes, question["values"])
+            facts["remedies"] = offers(shown.model.contents, causes, shown.settings) if causes else None
+        except Exception as error:
+            facts["problem"] = explanation(error)
+        self.page.send(facts)
 
     def _time(self) -> None:
         """Both settings are timed, one straight after the other, so that they meet the same machine."""
@@ -184,17 +249,24 @@ class Explorer(LiveView):
         self._shown = dataclasses.replace(self._shown, profiles=profiles)
 
     def _feeds(self) -> Feeds:
-        return self.session.example_feeds() if self.feeds is None else self.feeds
+        """A repair may have added inputs."""
+        if self.feeds is None:
+            return self.session.example_feeds()
+        added = {each.name for each in self.session.get_inputs()} - set(self.feeds) if self.repaired else ()
+        return {**{name: self.session.example_feeds()[name] for name in added}, **self.feeds} if added else self.feeds
 
     def _present(self, news: dict[str, Any]) -> None:
         shown = self._shown
         if shown.stages is not shown.session.stages:  # a run has made the session prepare its graph again
-            again = _Shown.of(shown.settings, shown.session, shown.previous)
+            again = _Shown.of(shown.settings, shown.session, shown.model, shown.previous)
             shown = self._shown = dataclasses.replace(again, profiles=shown.profiles)
         latest = json.dumps(figures(shown.session, *shown.profiles))
         answer = news | {
             "settings": dataclasses.asdict(shown.settings),
             "effects": None if shown.previous is None else effects(shown.previous, shown.session),
+            "unmoved": unmoved(shown.session, self.recipe.forced(shown.settings)),
+            "failing": list(self._failing()),
+            "repair": self.repaired and outcome(self.repaired),
             "python": as_html([Code(self.code, "python")]),
         }
         with self.page.hold_sync():

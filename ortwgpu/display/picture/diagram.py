@@ -73,16 +73,17 @@ class _Builder:
             for position in layer
         }
         self.subgraph_frames: dict[tuple[str, str], int] = {}
+        self.border_copies: dict[Hashable, int] = {}
 
     def add_boxes(self) -> None:
         wiring, folding, diagram = self.wiring, self.folding, self.diagram
         for repeat in folding.repeats:
             diagram.frames.append(f"× {len(repeat.layers)}")
         for group in folding.groups:
-            if len(group) == 1:
-                self._add(node_box(wiring, group[0]), group, self._frame(group))
-            else:
-                self._add(group_box(wiring, group, self._region(group)), group, self._frame(group))
+            box = node_box(wiring, group[0]) if len(group) == 1 else group_box(wiring, group, self._region(group))
+            self._add_border_copies(group, leaving=False)
+            self._add(box, group, self._frame(group))
+            self._add_border_copies(group, leaving=True)
         for repeat in folding.repeats:
             for layer in repeat.layers[1:]:
                 self._region(layer)
@@ -95,7 +96,7 @@ class _Builder:
         nodes = [wiring.nodes[position] for position in self.box_of]
         diagram.providers = list(dict.fromkeys(node.provider for node in nodes if node.provider and not node.is_copy))
         diagram.has_repeats = bool(folding.repeats)
-        diagram.has_copies = any(node.is_copy for node in nodes)
+        diagram.has_copies = any(node.is_copy for node in nodes) or bool(self.border_copies)
 
     def _add(self, box: Box, positions: Sequence[int], frame: int | None) -> None:
         self.box_of.update(dict.fromkeys(positions, len(self.diagram.boxes)))
@@ -103,6 +104,16 @@ class _Builder:
         names = tuple(self.wiring.nodes[position].name for position in positions)
         marked = dataclasses.replace(box, names=names, frame=frame, is_changed=is_changed, is_centre=is_centre)
         self.diagram.boxes.append(marked)
+
+    def _add_border_copies(self, group: Sequence[int], *, leaving: bool) -> None:
+        """A copy that an If or Loop makes itself has no node. Its box stands before or after the node that needs it."""
+        for node in (self.wiring.nodes[position] for position in group):
+            for value, op_type in node.border_copies:
+                key = node.parent, node.branch, value, op_type
+                if leaving == (value in node.outputs) and key not in self.border_copies:
+                    self.border_copies[key] = len(self.diagram.boxes)
+                    box = dataclasses.replace(border_copy_box(node, value, op_type), frame=self._frame(group))
+                    self.diagram.boxes.append(box)
 
     def _region(self, positions: Sequence[int]) -> str:
         name = range_name(positions)
@@ -138,26 +149,21 @@ class _Builder:
         for values, starts in _bundles(leaving):
             port = self._add_port(values, "output")
             carried.update({(start, port): values for start in starts})
-        self._add_border_copies(carried)
+        self._lead_through_border_copies(carried)
         self._label_edges(carried)
         self.diagram.edges += [Edge(*ends, is_dashed=True) for ends in self._subgraph_entries() if ends not in carried]
 
-    def _add_border_copies(self, carried: dict[tuple[int, int], list[str]]) -> None:
-        """A copy that an If or Loop makes itself has no node, so it is put on the edges that carry its value."""
-        boxes, made = self.diagram.boxes, dict[Hashable, int]()
+    def _lead_through_border_copies(self, carried: dict[tuple[int, int], list[str]]) -> None:
         for position in (position for group in self.folding.groups for position in group):
             node, box = self.wiring.nodes[position], self.box_of[position]
             for value, op_type in node.border_copies:
-                if (key := (node.parent, node.branch, value, op_type)) not in made:
-                    made[key] = len(boxes)
-                    boxes.append(dataclasses.replace(border_copy_box(node, value, op_type), frame=boxes[box].frame))
-                    self.diagram.has_copies = True
+                copy = self.border_copies[node.parent, node.branch, value, op_type]
                 arriving = [ends for ends, values in carried.items() if ends[1] == box and value in values]
                 for ends in arriving:
-                    carried[ends[0], made[key]] = [value]
+                    carried[ends[0], copy] = [value]
                     if rest := [each for each in carried.pop(ends) if each != value]:
                         carried[ends] = rest
-                carried[(box, made[key]) if value in node.outputs else (made[key], box)] = [value]
+                carried[(box, copy) if value in node.outputs else (copy, box)] = [value]
 
     def _flows(self) -> Iterator[tuple[str, int | None, int | None]]:
         """Each drawn (value, writer's box, reader's box). None is outside the picture."""

@@ -1,13 +1,14 @@
 import { badge, button, make, muted, refill } from "./dom.js";
 /** @import { Link } from "./link.js" */
-/** @import { Control } from "./types.js" */
+/** @import { Control, ListField } from "./types.js" */
 
-const NO_ANSWER = "Python has not answered: a cell is running, or the kernel has ended and this cell must run again.";
-
-/** The switches and lists, and the line that says what the last change did. */
+/** The toolbar's switches and its menu of settings, and the row that lists what has been forced and repaired. */
 export class Controls {
-  element = make("div", { className: "controls" });
-  status = make("div", { className: "status", role: "status" });
+  switches = make("span", { className: "bar" });
+  #panel = make("div", { className: "panel" });
+  #heading = make("summary");
+  menu = make("details", { className: "menu" }, this.#heading, this.#panel);
+  chips = make("div", { className: "bar chips" });
   /** @type {string[]} */
   #order = [];
   #drawn = "";
@@ -18,25 +19,25 @@ export class Controls {
   }
 
   show() {
-    this.#showStatus();
     // An answer leaves the controls alone: replacing one under the pointer would lose a click.
     const { link } = this;
     if (JSON.stringify(link.settings) === this.#drawn) return;
     this.#drawn = JSON.stringify(link.settings);
-    const isOurs = link.settings.runtime === link.offer.ours;
-    const [runtime, ...options] = link.offer.controls.filter((control) => isOurs || !control.is_ours);
+    const [runtime, ...options] = link.offer.controls.filter((control) => !link.isReal || !control.is_ours);
+    const changed = options.filter(({ field }) => link.settings[field] !== link.offer.first[field]).length;
+    this.#heading.textContent = changed ? `Settings (${changed})` : "Settings";
     refill(
-      this.element,
-      make(
-        "div",
-        { className: "bar" },
-        this.#control(runtime),
-        make("span", { className: "bar", role: "group", "aria-label": "Providers, in order" }, ...this.#providers()),
-        ...options.map((control) => this.#control(control)),
-        button("Reset", () => link.send(link.offer.first)),
-      ),
-      make("div", { className: "bar forced" }, this.#opTypes(), ...this.#forced()),
+      this.switches,
+      this.#input(runtime),
+      make("span", { className: "bar", role: "group", "aria-label": "Providers, in order" }, ...this.#providers()),
     );
+    refill(
+      this.#panel,
+      ...options.map((control) => make("label", {}, control.label, this.#input(control))),
+      this.#opTypes(),
+      button("Reset", () => link.send(link.offer.first)),
+    );
+    refill(this.chips, ...this.#chips());
   }
 
   /** A provider that is switched off keeps its place in the row. */
@@ -60,18 +61,18 @@ export class Controls {
   }
 
   /** @param {Control} control */
-  #control({ field, label, choices, webgpu_option: option }) {
+  #input({ field, label, choices, webgpu_option: option }) {
     const { link } = this;
-    const shared = { disabled: option !== null && !link.hasWebGpu, "aria-label": label };
+    const shared = { disabled: option !== null && !link.hasWebGpu, "aria-label": label, title: label };
     if (!choices.length) {
       const box = make("input", { ...shared, type: "checkbox", checked: link.settings[field] });
       box.onchange = () => link.send({ [field]: box.checked });
-      return make("label", {}, box, label);
+      return box;
     }
     const menu = make("select", shared, ...choices.map((choice) => new Option(choice)));
     menu.value = link.settings[field];
     menu.onchange = () => link.send({ [field]: menu.value });
-    return make("label", {}, label, menu);
+    return menu;
   }
 
   /** Typing in a closed list changes it at every key, so this one waits for its button. */
@@ -80,47 +81,24 @@ export class Controls {
     const types = link.offer.op_types.filter((type) => !link.settings.forced_op_types.includes(type));
     const disabled = !link.hasWebGpu || !types.length;
     const menu = make("select", { disabled, "aria-label": "Operator" }, ...types.map((type) => new Option(type, type)));
-    const force = button("Move to the CPU", () => link.force("forced_op_types", [menu.value]), {
-      disabled,
-      "aria-label": "Move every node of this operator",
-    });
-    return make("span", { className: "bar" }, make("label", {}, "Every", menu), force);
+    const force = button("Force them all", () => link.add("forced_op_types", [menu.value]), { disabled });
+    return make("div", { className: "bar" }, make("label", {}, "On the CPU, every", menu), force);
   }
 
-  #forced() {
+  #chips() {
     const { link } = this;
-    const chips = (/** @type {"forced_nodes" | "forced_op_types"} */ field, /** @type {string} */ prefix) =>
+    const chips = (/** @type {ListField} */ field, /** @type {string} */ verb, prefix = "") =>
       link.settings[field].map((name) => {
-        const label = `Release ${prefix}${name}`;
-        const text = `${prefix}${name.length > 28 ? "…" : ""}${name.slice(-28)} ×`;
-        const release = () => link.release(field, [name]);
-        return button(text, release, { className: "chip", title: label, "aria-label": label });
+        const label = `${verb} ${prefix}${name}`;
+        const text = `${prefix}${name.length > 32 ? "…" : ""}${name.slice(-32)} ×`;
+        return button(text, () => link.remove(field, [name]), { className: "chip", title: label, "aria-label": label });
       });
-    const all = [...chips("forced_op_types", "every "), ...chips("forced_nodes", "")];
-    const releaseAll = () => link.send({ forced_nodes: [], forced_op_types: [] });
-    return all.length ? [muted("Forced:"), ...all, all.length > 1 && button("Release all", releaseAll)] : [];
-  }
-
-  #showStatus() {
-    const { link } = this;
-    const { problem, effects, remark, settings } = link.answer;
-    const stale = link.isStale && " The figures below belong to the earlier settings. ";
-    const say = (/** @type {string} */ state, /** @type {import("./dom.js").Child[]} */ ...content) => {
-      this.status.dataset.state = state;
-      refill(this.status, ...content);
-    };
-    if (link.isWaiting) {
-      const progress = link.model.get("progress");
-      const doing = progress ? `${progress}.` : make("span", { className: "late" }, NO_ANSWER);
-      say("working", make("b", {}, "Working… "), stale, doing);
-    } else if (problem) {
-      const again = button("Try again", () => link.send({}, link.request.action));
-      const back = link.isStale && button("Go back to them", () => link.send(settings));
-      say("problem", make("b", {}, problem.heading), " ", problem.text, make("div", {}, stale, back, " ", again));
-    } else if (effects) {
-      say("done", make("b", {}, "Last change: "), effects, remark && make("div", {}, remark));
-    } else {
-      say("new", muted("Click a node and move it, or switch a provider off. This line will say what that did."));
-    }
+    const forced = [...chips("forced_op_types", "Release", "every "), ...chips("forced_nodes", "Release")];
+    const repairs = chips("repairs", "Undo");
+    return [
+      ...(forced.length ? [muted("Forced:"), ...forced] : []),
+      forced.length > 1 && button("Release all", () => link.send({ forced_nodes: [], forced_op_types: [] })),
+      ...(repairs.length ? [muted("Repaired with:"), ...repairs] : []),
+    ];
   }
 }

@@ -1,8 +1,9 @@
-import { badge, button, duration, fill, fromPython, make, muted, refill } from "./dom.js";
+import { badge, button, copyButton, duration, fill, fromPython, make, muted, refill } from "./dom.js";
+import { remedyList } from "./remedies.js";
 /** @import { Child } from "./dom.js" */
 /** @import { Link } from "./link.js" */
 /** @import { Lookup } from "./lookup.js" */
-/** @import { Choice, Choose, Fate, RunningNode } from "./types.js" */
+/** @import { Choice, Choose, Fate, RunningNode, Weight } from "./types.js" */
 
 const SHOWN_AT_FIRST = 6;
 
@@ -35,7 +36,8 @@ export class Details {
     }
     const close = button("×", () => this.choose(null), { className: "close", "aria-label": "Back to the summary" });
     const parts = choice.kind === "node" ? this.#node(lookup, choice.name) : this.#value(lookup, choice.name);
-    refill(this.element, close, ...parts);
+    const share = !this.link && make("p", {}, copyButton("Copy a link to it", () => location.href));
+    refill(this.element, close, ...parts, share);
   }
 
   /**
@@ -51,20 +53,26 @@ export class Details {
       make("h4", {}, (isItself ? running : fate)?.op_type, " ", running && badge(running)),
       make("div", { className: "name" }, name),
     ];
-    if (!running) return [...head, row(`It is ${fate?.fate}, and does not run`, fate?.reason)];
+    const chosen = fate && !isItself ? [fate] : sources;
+    const { remedies, weights } = this.#facts(chosen.map((each) => each.name));
+    const settings = chosen.map((each) => attributes(each, chosen.length > 1));
+    if (!running) return [...head, row(`It is ${fate?.fate}, and does not run`, fate?.reason), ...settings, weights];
     const links = (/** @type {string[]} */ names) => list(names, (each) => this.#link("node", each));
     const values = (/** @type {string[]} */ names) =>
       list(names, (each) => make("div", {}, this.#link("value", each), muted(lookup.values.get(each))));
     const linked = lookup.linked(running);
     return [
       ...head,
-      this.#moves(running, isItself || !fate ? sources : [fate], fate),
+      this.#moves(running, chosen, fate),
       !isItself && row(`It is ${fate?.fate}, and runs as ${running.op_type}`, this.#link("node", running.name)),
       row("Why", isItself && fate?.fate !== "runs" ? running.reason : fate?.reason),
+      remedies,
       linked.length > 0 && row(running.caused_by ? "Caused by" : "Copies that it causes", links(linked)),
       this.#time(lookup, running),
+      ...settings,
       row("Reads", values(running.inputs)),
       row("Writes", values(running.outputs)),
+      weights,
       ...this.#kernels(lookup, running),
       sources.some((source) => source.name !== running.name) &&
         row(
@@ -72,6 +80,22 @@ export class Details {
           list(sources, (each) => make("div", {}, this.#link("node", each.name), muted(each.op_type))),
         ),
     ];
+  }
+
+  /**
+   * Places for what only Python knows. They are filled when it answers.
+   * @param {string[]} nodes
+   * @param {string[]} [values]
+   */
+  #facts(nodes, values) {
+    const { link } = this;
+    const [remedies, weights] = [make("div"), make("div")];
+    link?.ask(nodes, values).then((facts) => {
+      if (facts.remedies && link.hasWebGpu) fill(remedies, row("Remedy", remedyList(link, facts.remedies)));
+      if (facts.weights.length) fill(weights, row("Weights", list(facts.weights, weight)));
+      if (facts.problem) fill(weights, row("Weights", facts.problem));
+    });
+    return { remedies, weights };
   }
 
   /**
@@ -85,7 +109,7 @@ export class Details {
     const movable = fates.filter((fate) => fate.can_move);
     if (!link?.hasWebGpu || !movable.length) return null;
     const names = movable.map((fate) => fate.name);
-    const { forced_nodes: forced, forced_op_types: types } = link.settings;
+    const [forced, types] = [link.movedWith(names), link.settings.forced_op_types];
     const type = movable.find((fate) => types.includes(fate.op_type))?.op_type;
     /** @type {Child[]} */
     const buttons = [];
@@ -93,11 +117,15 @@ export class Details {
       buttons.push(button(label, action, { className: buttons.length ? "" : "main" }));
     const move = (/** @type {string[]} */ moved) => () => {
       if (!own) this.choose({ kind: "node", name: moved[0] }); // the running node's name will not last
-      link.force("forced_nodes", moved);
+      link.add("forced_nodes", moved);
     };
-    if (type) add(`Release every ${type}`, () => link.release("forced_op_types", [type]));
-    else if (names.some((name) => forced.includes(name))) add("Move back", () => link.release("forced_nodes", names));
-    else if (running.provider === link.offer.webgpu) {
+    if (type) add(`Release every ${type}`, () => link.remove("forced_op_types", [type]));
+    else if (forced.length) {
+      const hasStayed = running.provider === link.offer.webgpu && !link.isStale;
+      add(hasStayed ? "Stop forcing it" : "Move back", () => link.remove("forced_nodes", forced));
+      const others = forced.some((name) => !names.includes(name));
+      if (others) add(`Only this one of ${forced.length}`, () => link.remove("forced_nodes", names));
+    } else if (running.provider === link.offer.webgpu) {
       add(names.length > 1 ? `Move its ${names.length} nodes to the CPU` : "Move to the CPU", move(names));
       if (names.length > 1 && own?.can_move) add(`Only the ${own.op_type}`, move([own.name]));
     }
@@ -153,6 +181,7 @@ export class Details {
       make("h4", {}, "Value"),
       make("div", { className: "name" }, name),
       row("Type and shape", lookup.values.get(name)),
+      this.#facts([], [name]).weights,
       isGone && make("p", {}, "It is in the model, but no running node reads or writes it under this name."),
       writer !== undefined && row("Written by", this.#link("node", writer)),
       readers.length > 0 &&
@@ -178,6 +207,25 @@ export class Details {
  */
 function row(label, ...content) {
   return make("section", {}, make("h5", {}, label), ...content);
+}
+
+/**
+ * @param {Fate} fate
+ * @param {boolean} isOneOfSeveral
+ */
+function attributes({ op_type: operator, attributes: pairs }, isOneOfSeveral) {
+  return pairs.length > 0 && row(isOneOfSeveral ? `Attributes of its ${operator}` : "Attributes", table(pairs));
+}
+
+/** @param {Weight} weight */
+function weight({ name, type, range, first }) {
+  const facts = Object.entries({ type, range, "first values": first }).filter(([, text]) => text);
+  return make("div", { className: "weight" }, make("div", { className: "name" }, name), table(facts));
+}
+
+/** @param {[string, string][]} pairs */
+function table(pairs) {
+  return make("dl", {}, ...pairs.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]));
 }
 
 /**

@@ -28,14 +28,19 @@ export function fill(parent, ...children) {
 }
 
 /**
- * Fills a parent again, and gives the focus back to the control with the same label, or else to the parent.
+ * Fills a parent again. What the reader had unfolded stays so, and the focus goes back to the control with the same
+ * label, or else to the parent.
  * @param {HTMLElement} parent
  * @param {...Child} children
  */
 export function refill(parent, ...children) {
   const label = (/** @type {Element} */ control) => control.ariaLabel ?? control.textContent;
   const focused = parent.querySelector(":focus");
+  // A heading's counts may have changed.
+  const topic = (/** @type {Element} */ fold) => fold.querySelector("summary")?.textContent.match(/[a-z][a-z ]*/i)?.[0];
+  const wasOpen = new Map([...parent.querySelectorAll("details")].map((fold) => [topic(fold), fold.open]));
   fill(parent, ...children);
+  for (const fold of parent.querySelectorAll("details")) fold.open = wasOpen.get(topic(fold)) ?? fold.open;
   if (!focused) return;
   const controls = /** @type {NodeListOf<HTMLElement>} */ (parent.querySelectorAll(":enabled"));
   parent.tabIndex = -1;
@@ -43,7 +48,33 @@ export function refill(parent, ...children) {
 }
 
 /** @param {string} html Markup from Python's templates, which have escaped every name. */
-export const fromPython = (html) => make("div", { innerHTML: html });
+export function fromPython(html) {
+  const element = make("div", { innerHTML: html });
+  for (const code of element.querySelectorAll("pre")) {
+    code.before(make("div", { className: "copy" }, copyButton("Copy", () => code.textContent)));
+  }
+  return element;
+}
+
+/**
+ * @param {string} label
+ * @param {() => string} text
+ */
+export function copyButton(label, text) {
+  const element = button(label, () => {
+    const put = (/** @type {ClipboardEvent} */ event) => {
+      event.clipboardData?.setData("text/plain", text());
+      event.preventDefault();
+      event.stopPropagation();
+    };
+    // navigator.clipboard is missing on a hub without HTTPS.
+    window.addEventListener("copy", put, { capture: true });
+    element.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+    window.removeEventListener("copy", put, { capture: true });
+    setTimeout(() => (element.textContent = label), 1500);
+  });
+  return element;
+}
 
 /**
  * @param {Child} content

@@ -34,13 +34,16 @@ export class Graph {
     this.choose = choose;
     this.element.onkeydown = (event) => this.#onKey(event);
     // A widget is made before it is in the page, where it has no size to fit to.
-    const sized = new ResizeObserver(() => {
-      if (!this.element.clientWidth) return;
-      sized.disconnect();
-      this.fit(LEGIBLE_ZOOM);
-      this.element.scrollTop = 0;
+    this.fitted = new Promise((resolve) => {
+      const sized = new ResizeObserver(() => {
+        if (!this.element.clientWidth) return;
+        sized.disconnect();
+        this.fit(LEGIBLE_ZOOM);
+        this.element.scrollTop = 0;
+        resolve(null);
+      });
+      sized.observe(this.element);
     });
-    sized.observe(this.element);
   }
 
   /** @param {Lookup} lookup */

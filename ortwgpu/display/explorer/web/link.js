@@ -1,12 +1,35 @@
-/** @import { Answer, Model, Offer, Request, Settings } from "./types.js" */
+/** @import { Answer, Facts, ListField, Model, Offer, Request, Settings } from "./types.js" */
+
+const PATIENCE_MS = 4000;
 
 /** The way to Python. A request holds the whole of the settings, so quick changes add up and none is lost. */
 export class Link {
+  /** @type {string[][]} Nodes that were moved to the CPU by one change. */
+  #moves = [];
+  /** @type {Map<number, (facts: Facts) => void>} */
+  #asked = new Map();
+  /** @type {Map<string, Promise<Facts>>} */
+  #facts = new Map();
+  #sentAt = Date.now();
+
   /** @param {Model} model */
   constructor(model) {
     this.model = model;
     /** @type {Offer} */
     this.offer = model.get("offer");
+    let forced = this.offer.first.forced_nodes;
+    const noteRequest = () => {
+      const added = this.settings.forced_nodes.filter((name) => !forced.includes(name));
+      if (added.length) this.#moves.unshift(added);
+      [forced, this.#sentAt] = [this.settings.forced_nodes, Date.now()];
+    };
+    noteRequest();
+    model.on("change:request", noteRequest);
+    model.on("change:answer", () => this.#facts.clear());
+    model.on("msg:custom", (/** @type {Facts} */ facts) => {
+      this.#asked.get(facts.id)?.(facts);
+      this.#asked.delete(facts.id);
+    });
   }
 
   /** @returns {Request} */
@@ -27,6 +50,21 @@ export class Link {
     return this.settings.providers.includes(this.offer.webgpu);
   }
 
+  get isReal() {
+    return this.settings.runtime !== this.offer.ours;
+  }
+
+  /** Whether the kernel has ended or was restarted. Only JupyterLab tells. */
+  get isCut() {
+    const kernel = this.model.widget_manager?.kernel;
+    return kernel === null || kernel?.hasComm?.(this.offer.comm) === false;
+  }
+
+  /** Whether Python has not even begun on the request. */
+  get isSilent() {
+    return this.isWaiting && !this.model.get("progress") && Date.now() - this.#sentAt > PATIENCE_MS;
+  }
+
   get isWaiting() {
     return this.answer.number !== this.request.number;
   }
@@ -41,25 +79,51 @@ export class Link {
   /**
    * @param {Partial<Settings>} changes
    * @param {Request["action"]} [action]
+   * @param {string} [path] Where to save.
    */
-  send(changes, action = "show") {
-    this.model.set("request", { number: this.request.number + 1, settings: { ...this.settings, ...changes }, action });
-    this.model.save_changes();
+  send(changes, action = "show", path = "") {
+    const settings = { ...this.settings, ...changes };
+    this.model.set("request", { number: this.request.number + 1, settings, action, path });
+    if (!this.isCut) this.model.save_changes();
   }
 
   /**
-   * @param {"forced_nodes" | "forced_op_types"} field
+   * @param {string[]} nodes The model's own.
+   * @param {string[]} values
+   * @returns {Promise<Facts>}
+   */
+  ask(nodes, values = []) {
+    const [id, question] = [Math.random(), JSON.stringify([nodes, values])]; // a widget may have several views
+    const known = this.#facts.get(question);
+    if (known) return known;
+    if (!this.isCut) this.model.send({ id, nodes, values });
+    const facts = new Promise((resolve) => this.#asked.set(id, resolve));
+    this.#facts.set(question, facts);
+    return facts;
+  }
+
+  /**
+   * The forced ones among these nodes, and all that were moved along with them.
    * @param {string[]} names
    */
-  force(field, names) {
+  movedWith(names) {
+    const together = names.flatMap((name) => this.#moves.find((move) => move.includes(name)) ?? name);
+    return this.settings.forced_nodes.filter((name) => together.includes(name));
+  }
+
+  /**
+   * @param {ListField} field
+   * @param {string[]} names
+   */
+  add(field, names) {
     this.send({ [field]: [...new Set([...this.settings[field], ...names])] });
   }
 
   /**
-   * @param {"forced_nodes" | "forced_op_types"} field
+   * @param {ListField} field
    * @param {string[]} names
    */
-  release(field, names) {
+  remove(field, names) {
     this.send({ [field]: this.settings[field].filter((name) => !names.includes(name)) });
   }
 }

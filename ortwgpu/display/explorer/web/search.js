@@ -24,7 +24,8 @@ export class Search {
     this.input = make("input", {
       type: "search",
       role: "combobox",
-      placeholder: "Find a node, value or operator",
+      placeholder: "Find a node",
+      title: "Any words of a name, an operator, a provider or a fate",
       spellcheck: false,
       "aria-label": "Search",
       "aria-controls": this.#list.id,

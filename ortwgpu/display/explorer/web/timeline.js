@@ -37,7 +37,8 @@ export class Timeline {
       return bars.length ? [muted(lane), make("div", { className: "lane" }, ...bars)] : [];
     });
     const keys = new Map(timing.events.map((event) => [event.label, event]));
-    const axis = make("div", { className: "axis" }, muted("0"), muted(duration(timing.wall_us)));
+    const end = `${duration(timing.wall_us)}, with the cost of timing`;
+    const axis = make("div", { className: "axis" }, muted("0"), muted(end));
     fill(
       this.element,
       make("div", { className: "bar" }, make("b", {}, "One timed run"), ...[...keys.values()].map(badge)),

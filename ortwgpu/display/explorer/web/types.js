@@ -23,6 +23,7 @@
  * @property {string} reason
  * @property {string[]} outputs
  * @property {string[]} weights
+ * @property {[string, string][]} attributes
  * @property {boolean} can_move
  *
  * @typedef {object} Section The nodes from `start` up to `stop`, and their picture.
@@ -59,7 +60,8 @@
  * @property {[string, string][]} shaders Each key, with its WGSL as HTML.
  * @property {Timing | null} timing
  *
- * @typedef {{providers: string[], forced_nodes: string[], forced_op_types: string[], [field: string]: any}} Settings
+ * @typedef {"forced_nodes" | "forced_op_types" | "repairs"} ListField
+ * @typedef {Record<ListField | "providers", string[]> & {[field: string]: any}} Settings
  * @typedef {{field: string, label: string, choices: string[], webgpu_option: string | null, is_ours: boolean}} Control
  *
  * @typedef {object} Offer
@@ -69,14 +71,22 @@
  * @property {Control[]} controls
  * @property {string[]} op_types
  * @property {Settings} first
+ * @property {string} comm The id of the widget's connection to the kernel.
  *
- * @typedef {{number: number, settings: Settings, action: "show" | "run" | "time"}} Request
+ * @typedef {{number: number, settings: Settings, action: "show" | "run" | "time" | "save", path?: string}} Request
+ * @typedef {Badge & {rule: string, sentence: string, meaning: string}} Remedy Its label is the rule's kind.
+ * @typedef {{verdict: string, report: string, offers: Remedy[], file_name: string}} Repair
+ * @typedef {{name: string, type: string, range: string, first: string}} Weight
+ * @typedef {{id: number, weights: Weight[], remedies: Remedy[] | null, problem: string}} Facts Null: it needs none.
  *
  * @typedef {object} Answer
  * @property {number} number That of the request.
  * @property {Settings} settings Those that the scene and the figures belong to.
  * @property {{heading: string, text: string} | null} problem
- * @property {string | null} effects
+ * @property {string[]} failing The nodes that the problem names.
+ * @property {string | null} effects Null before the first change.
+ * @property {string} unmoved
+ * @property {Repair | null} repair
  * @property {string} remark
  * @property {string} python
  *
@@ -84,7 +94,9 @@
  * @property {(name: string) => any} get
  * @property {(name: string, value: any) => void} set
  * @property {() => void} save_changes
- * @property {(event: string, listener: () => void) => void} on
+ * @property {(content: object) => void} send
+ * @property {(event: string, listener: (content: any) => void) => void} on
+ * @property {{kernel?: {hasComm?: (id: string) => boolean} | null}} [widget_manager]
  *
  * @typedef {{kind: "node" | "value", name: string}} Choice What the reader picked.
  * @typedef {(choice: Choice | null) => void} Choose
