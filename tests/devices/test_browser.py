@@ -162,8 +162,7 @@ def test_a_students_wgsl_runs_and_a_mistake_comes_back_with_its_line(link, monke
     broken = doubling("2 * gett_x(i)")
     with pytest.raises(ortwgpu.OrtError, match=r"(?s)does not compile.*gett_x.*set_y\(i, 2 \* gett_x") as caught:
         broken.run(None, X)
-    number = int(re.search(r"Line (\d+)", str(caught.value))[1])
-    assert "gett_x" in broken.shaders[0].source.splitlines()[number - 1]
+    assert set(re.findall(r"[Ll]ine (\d+)", str(caught.value))) == {"2"}
     assert_close(doubling("2 * get_x(i)").run(None, X)[0], 2 * X["x"])
 
 

@@ -66,6 +66,13 @@ def test_full_validation_catches_it_with_the_key_and_a_diff(tmp_path):
     [
         ("fn run(i: u32) { set_y(i, nonsense); }", "(?s)does not compile.*nonsense"),
         ("{{ missing }}", "missing"),
+        ("\n\n{{ 1 }", "Line 3"),
+        (
+            "\nfn run(i: u32) {\n\n\n  let y = {{ 2.0 }}\n  set_y(i, y); }",
+            r"(?s)line 6 of.* 5 \|   let y = \{\{ 2.0 .*:6:3",
+        ),
+        ("fn run(i: u32) {\n  let y = get_x(i);\n  set_y(y, i);\n}", "line 3 of your text"),
+        ("fn run(i: u32) {\n  set_y(i, 1.0);", "Is a `}` missing"),
         (POINTERS.replace("CALL", "fill(i, &pair.x)"), "pointer to a part"),
         (POINTERS.replace("CALL", "fill(i, &(list[1]))"), "pointer to a part"),
         (POINTERS.replace("CALL", "let part = &list[i % 2]; fill(i, part)"), "pointer to a part"),

@@ -116,7 +116,8 @@ def generate(dispatch: Dispatch) -> str:
         template = _templates.get_template(dispatch.template) if is_file else _from_text(dispatch.template)
         kernel = template.render({"workgroup_size": dispatch.workgroup_size, "tensors": tensors, **dispatch.constants})
     except jinja2.TemplateError as error:
-        raise InvalidArgument(f"The WGSL template of {dispatch.name!r} cannot be filled in: {error}") from error
+        where = f"Line {error.lineno}: " if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        raise InvalidArgument(f"The WGSL template of {dispatch.name!r} cannot be filled in. {where}{error}") from error
     code = re.sub("//.*", "", kernel)  # a word in a comment must not ask for a feature
     text = _templates.get_template("program.wgsl").render(
         tensors=list(tensors.values()),

@@ -14,6 +14,7 @@ from ortwgpu.devices.jobs import Job
 from ortwgpu.devices.protocol import Device
 from ortwgpu.devices.tape import Program
 from ortwgpu.providers.webgpu.codegen import shaders
+from ortwgpu.providers.webgpu.codegen.complaints import in_own_lines
 from ortwgpu.providers.webgpu.kernel.context import Target
 from ortwgpu.providers.webgpu.kernel.dispatch import Dispatch
 from ortwgpu.providers.webgpu.options import BINDING_ALIGNMENT
@@ -32,6 +33,7 @@ class CachedProgram:
     packer: struct.Struct
     """For its uniforms, padded to where the next command's may begin."""
     compilation: Job[float]
+    template: str
     uses: int = 0
 
     @property
@@ -48,7 +50,9 @@ class CachedProgram:
         except EPFail as error:
             if type(error) is not EPFail:
                 raise
-            message = f"The WGSL of program {self.name!r} in node {node!r} does not compile. {error.message}"
+            is_file = self.template.endswith(".wgsl")
+            said = error.message if is_file else in_own_lines(error.message, self.program.source, self.template)
+            message = f"The WGSL of program {self.name!r} in node {node!r} does not compile. {said}"
             raise checks.BrokenRule(message, node, "compiles") from None
 
     def row(self) -> Shader:
@@ -96,7 +100,7 @@ class ProgramCache:
         checks.check_program(dispatch, source, len(program.writable), self._target)
         codes = shaders.uniform_format(dispatch)
         packer = struct.Struct(f"{codes}{-4 * len(codes) % BINDING_ALIGNMENT}x")
-        return CachedProgram(program, key, parts, packer, self._device.compile(program))
+        return CachedProgram(program, key, parts, packer, self._device.compile(program), dispatch.template)
 
     def _validate(self, program: CachedProgram, source: str) -> None:
         if source != program.program.source:
