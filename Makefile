@@ -98,7 +98,7 @@ $(BIN)/pip:
 
 $(VENV)/.has-lab: pyproject.toml | $(BIN)/pip
 	$(PIP_INSTALL) ".[lab,hub]"
-	$(PIP_INSTALL) ".[ort]" || echo "The real ONNX Runtime's WebGPU provider did not install. Only lesson 9 needs it."
+	$(PIP_INSTALL) ".[ort]" || echo "The real ONNX Runtime's WebGPU provider did not install. Only lessons 9 and 13 need it."
 	@touch $@
 
 # uv installs these 150 packages five times as fast as pip.

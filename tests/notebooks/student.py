@@ -17,7 +17,7 @@ class Student:
     def __init__(self, client):
         self._client, self.notebook = client, client.nb
         self.peak_bytes = 0
-        """Of the kernel and the processes that it starts, together."""
+        """Of the kernel and the processes that it starts, together. A browser would be on the student's computer."""
 
     def run_all(self):
         for index, cell in enumerate(self.notebook.cells):
@@ -56,9 +56,11 @@ class Student:
 
     def _watch_memory(self, done):
         kernel = psutil.Process(self._client.km.provisioner.pid)
-        while not done.wait(0.1):
+        while not done.wait(0.3):
             with contextlib.suppress(psutil.NoSuchProcess):
-                held = sum(each.memory_info().rss for each in [kernel, *kernel.children(recursive=True)])
+                own = [each for each in [kernel, *kernel.children(recursive=True)] if "chrom" not in each.name()]
+                # Linux can share out the libraries that several processes have loaded.
+                held = sum(getattr(used, "pss", used.rss) for used in map(psutil.Process.memory_full_info, own))
                 self.peak_bytes = max(self.peak_bytes, held)
 
 

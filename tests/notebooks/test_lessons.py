@@ -1,4 +1,8 @@
+import os
 import re
+import socket
+import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -7,7 +11,8 @@ from tests.notebooks.lessons import LESSONS, ROOT, blemishes, printed, read, sol
 from tests.notebooks.mistakes import MISTAKES
 from tests.notebooks.student import studying
 
-BINDER_BYTES = 2 * 10**9
+BINDER_BYTES = 10**9
+NEED_THE_HUB = "09", "13"
 NOTE_CONNECTIONS = """
 import sys
 _connections = []
@@ -17,8 +22,8 @@ sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinf
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
-def run_all_twice_and_solve(student, in_browser):
-    for _ in range(2):
+def run_all_and_solve(student, times, in_browser):
+    for _ in range(times):
         student.run_all()
         assert student.evaluate("link.adapter is not None") == in_browser
         assert list(blemishes(student.notebook)) == []
@@ -27,19 +32,22 @@ def run_all_twice_and_solve(student, in_browser):
 
 
 @each_lesson
-def test_a_lesson_runs_twice_over_on_each_device_and_accepts_only_the_solution(path, record_property):
+def test_a_lesson_runs_again_on_another_device_and_accepts_only_the_solution(path, request, record_property):
     notebook, number = read(path), path.name[:2]
+    # The second run of all may as well be the one in the browser. Lesson 13 takes too long even for that.
+    runs = (2, 2) if request.config.getoption("exhaustive") else (1, 0) if number == "13" else (1, 1)
     solution = solution_code(notebook)
     with studying(notebook) as student:  # one kernel for both devices, since its imports take longer than a lesson
         student.run(NOTE_CONNECTIONS)
-        run_all_twice_and_solve(student, in_browser=False)
+        run_all_and_solve(student, runs[0], in_browser=False)
         for right, wrong, hint in MISTAKES[number]:
             assert right in solution
             verdict = student.answer(solution.replace(right, wrong))
-            assert verdict.startswith("Not yet") and hint in verdict
-        with student.with_a_browser():
-            run_all_twice_and_solve(student, in_browser=True)
-        assert number == "09" or student.evaluate("_connections") == []
+            assert verdict.startswith("Not yet") and hint in verdict, wrong
+        if runs[1]:
+            with student.with_a_browser():
+                run_all_and_solve(student, runs[1], in_browser=True)
+        assert number in NEED_THE_HUB or student.evaluate("_connections") == []
     record_property("peak_bytes", student.peak_bytes)
     assert 0 < student.peak_bytes < BINDER_BYTES
 
@@ -54,8 +62,18 @@ def test_a_lesson_is_saved_with_the_clean_outputs_of_one_whole_run(path):
     assert list(blemishes(notebook)) == []
 
 
+def test_an_unreachable_hub_gets_a_sentence_and_no_traceback(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        closed = f"http://127.0.0.1:{taken.getsockname()[1]}"
+    folders = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "IPYTHONDIR"), str(tmp_path))
+    command = [sys.executable, "-m", "IPython", "-c", "import course; course.minilm_file('tokenizer.json')"]
+    environment = os.environ | folders | {"HF_ENDPOINT": closed, "no_proxy": "127.0.0.1"}
+    done = subprocess.run(command, cwd=ROOT / "notebooks", env=environment, capture_output=True, text=True, check=False)
+    assert "Check the connection" in done.stdout and "Traceback" not in done.stdout + done.stderr
+
+
 def test_each_lesson_links_to_the_next_and_only_to_files_that_exist():
-    assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(1, 13)]
+    assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(1, 14)]
     for path, following in zip(LESSONS, [*LESSONS[1:], None]):
         prose = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "markdown")
         links = re.findall(r"\]\((?!https:)([^)]+)\)", prose)
