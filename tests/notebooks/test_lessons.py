@@ -1,8 +1,9 @@
+import http.server
 import os
 import re
-import socket
 import subprocess
 import sys
+import threading
 
 import nbformat
 import pytest
@@ -62,14 +63,23 @@ def test_a_lesson_is_saved_with_the_clean_outputs_of_one_whole_run(path):
     assert list(blemishes(notebook)) == []
 
 
+class SchoolFilter(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_error(403)
+
+    do_GET = do_HEAD
+
+
 def test_an_unreachable_hub_gets_a_sentence_and_no_traceback(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        closed = f"http://127.0.0.1:{taken.getsockname()[1]}"
-    folders = dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "IPYTHONDIR"), str(tmp_path))
+    """A port that is closed gives the same, but only after the library has tried for 23 seconds."""
     command = [sys.executable, "-m", "IPython", "-c", "import course; course.minilm_file('tokenizer.json')"]
-    environment = os.environ | folders | {"HF_ENDPOINT": closed, "no_proxy": "127.0.0.1"}
-    done = subprocess.run(command, cwd=ROOT / "notebooks", env=environment, capture_output=True, text=True, check=False)
-    assert "Check the connection" in done.stdout and "Traceback" not in done.stdout + done.stderr
+    environment = os.environ | dict.fromkeys(("HF_HOME", "HF_HUB_CACHE", "IPYTHONDIR"), str(tmp_path))
+    with http.server.HTTPServer(("127.0.0.1", 0), SchoolFilter) as hub:
+        threading.Thread(target=hub.serve_forever).start()
+        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "127.0.0.1"}
+        done = subprocess.run(command, cwd=ROOT / "notebooks", env=environment, capture_output=True, check=False)
+        hub.shutdown()
+    assert b"Check the connection" in done.stdout and b"Traceback" not in done.stdout + done.stderr
 
 
 def test_each_lesson_links_to_the_next_and_only_to_files_that_exist():
