@@ -9,13 +9,15 @@ APT := $(if $(IS_ROOT),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 # A lesson's `!pip` and `!ortwgpu` must find this Python. Idle BLAS threads spin, and would spoil the timings.
 LAB_ENVIRONMENT := env PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1
 PIP_INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable
+NEW_LAVAPIPE := $(abspath $(VENV))/lavapipe
+HAS_MATRICES := $(BIN)/ortwgpu adapters --device dawn 2>/dev/null | grep -q "tensor cores"
 # Tests and benchmarks start many processes, each of which would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
 # $(call apt_install,why,packages)
 apt_install = { echo "$(1) Installing with apt-get: $(2)"; $(APT) update && $(APT) install -y --no-install-recommends $(2); }
 
-.PHONY: help lab test lint types suite dawn-suite notebooks lesson-figures operators reference exhaustive bench versions ort-kernels adapter ort-adapter browser screen
+.PHONY: help lab test lint types suite dawn-suite notebooks lesson-figures operators reference exhaustive bench versions ort-kernels adapter ort-adapter dawn-adapter browser screen
 .NOTPARALLEL:
 
 help:
@@ -50,19 +52,11 @@ suite: $(VENV)/.has-test node_modules/.has-tools adapter browser screen ## pytes
 	$(BIN)/ortwgpu validate-shader-keys "$(SHADER_DUMP)"
 	$(BIN)/python -m tests.devices.shaders_in_chromium "$(SHADER_DUMP)"
 
-# Debian's lavapipe is too old for Dawn. conda-forge's has subgroup matrices, as a GPU with tensor cores does.
-NEW_LAVAPIPE := build/lavapipe
-HAS_MATRICES := $(BIN)/ortwgpu adapters --device dawn 2>/dev/null | grep -q "tensor cores"
 DAWN_TESTS := tests/dawn tests/devices/test_protocol.py tests/test_generate.py tests/graph/test_streamed_weights.py
 
-dawn-suite: $(VENV)/.has-test ## the Dawn device and its kernels; DAWN_TESTS=path runs any other tests on it
-	@$(HAS_MATRICES) || { $(MAKE) --no-print-directory $(NEW_LAVAPIPE) || exit; \
-		export VK_DRIVER_FILES="$$(echo "$(CURDIR)/$(NEW_LAVAPIPE)"/share/vulkan/icd.d/lvp_icd.*.json)"; }; \
+dawn-suite: $(VENV)/.has-test dawn-adapter ## the Dawn device and its kernels; DAWN_TESTS=path runs any other tests on it
+	@$(HAS_MATRICES) || export VK_DRIVER_FILES="$$(echo "$(NEW_LAVAPIPE)"/share/vulkan/icd.d/lvp_icd.*.json)"; \
 		$(BIN)/pytest -q --dawn $(DAWN_TESTS)
-
-$(NEW_LAVAPIPE):
-	@command -v micromamba >/dev/null || { echo "Dawn's tests need a GPU with tensor cores, or micromamba to install a lavapipe."; exit 1; }
-	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels --channel conda-forge "mesa-lavapipe>=26"
 
 notebooks: $(VENV)/.has-test adapter ## run the lessons, and save their outputs
 	$(BIN)/python -m tests.notebooks.refresh
@@ -125,6 +119,12 @@ ort-adapter:
 	@! $(BIN)/python -c 'import onnxruntime_ep_webgpu' 2>/dev/null || $(BIN)/ortwgpu adapters --runtime onnxruntime 2>/dev/null || { \
 		$(call apt_install,The real ONNX Runtime refuses this driver; Chromium has one that it takes.,chromium-common); \
 		$(BIN)/ortwgpu adapters --runtime onnxruntime || true; }
+
+# Debian's lavapipe is too old for Dawn. conda-forge's plays a GPU with tensor cores, and the real ONNX Runtime finds it too.
+dawn-adapter: $(VENV)/.has-test
+	@[ -d "$(NEW_LAVAPIPE)" ] || $(HAS_MATRICES) || \
+		micromamba create --yes --quiet --prefix "$(NEW_LAVAPIPE)" --override-channels --channel conda-forge "mesa-lavapipe>=26" || \
+		{ echo "Dawn's tests need a GPU with tensor cores, or micromamba to install a lavapipe."; exit 1; }
 
 browser:
 	@{ { command -v chromium || command -v chromium-browser; } && $(BIN)/playwright --version; } >/dev/null 2>&1 || \

@@ -30,6 +30,8 @@ _FLAGS = (
     "--remote-debugging-pipe",
     "--enable-unsafe-webgpu",
     "--disable-dawn-features=timestamp_quantization",
+    # Or it spends minutes and gigabytes optimizing the code that opens a session, and the next worker waits for that.
+    "--js-flags=--wasm-tiering-budget=200000000",
     "--disable-dev-shm-usage",  # a container's is too small
     "--no-first-run",
     "--disable-extensions",
