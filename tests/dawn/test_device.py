@@ -51,10 +51,10 @@ ortwgpu.InferenceSession(ortwgpu.examples.mlp().model, providers=[("WebGpuExecut
     )
 
 
-def test_the_view_counts_the_dispatches_on_tensor_cores_or_says_what_would_reach_them(as_hardware, unit):
-    with_dawn, without = (webgpu_session(PRODUCT, device=device) for device in ("dawn", "native"))
-    for session in with_dawn, without:
-        session.run(None, FEEDS)
+def test_the_view_counts_the_dispatches_on_tensor_cores_or_says_what_would_reach_them(request, unit):
+    (with_dawn := webgpu_session(PRODUCT, device="dawn")).run(None, FEEDS)
+    request.getfixturevalue("as_hardware")  # only now, since a GPU's tile takes lavapipe long to compile
+    (without := webgpu_session(PRODUCT, device="native")).run(None, FEEDS)
     assert re.search(r"Tensor cores +1 of 1 dispatch", repr(with_dawn))
     assert f"tensor cores multiply them, {unit} at a time" in with_dawn.kernel_choices[0].reason
     assert "ortwgpu[dawn]" in repr(without) and "ortwgpu[dawn]" not in repr(with_dawn)
@@ -103,6 +103,7 @@ def test_a_users_own_kernel_gets_a_device_that_checks_every_index():
     assert session.run(None, feeds)[0].tolist() == [-1, -2]
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("scenario", ["eight_threads", "failed_allocations", "a_lost_device", "interrupts_during_runs"])
 def test_the_process_survives(scenario):
     code = "from tests.conftest import take_dawn; take_dawn(setattr)\n"

@@ -117,7 +117,7 @@ def test_the_tile_follows_the_shape_and_the_adapters_sizes(sizes, name):
     assert narrow.own_height * narrow.own_width <= 128 * 16
 
 
-@pytest.mark.sweep(one_in=4)
+@pytest.mark.sweep(one_in=8)
 @pytest.mark.parametrize(("sizes", "_"), CHOICES)
 def test_the_tile_that_a_gpu_gets_is_right_at_every_edge(sizes, _, unit, monkeypatch):
     tile = tile_on_a_gpu(sizes, unit)

@@ -12,10 +12,11 @@ import subprocess
 import tempfile
 
 import ortwgpu
+from ortwgpu.real.web.headless import LATE_OPTIMIZING
 from tests.devices.line import Line
 
 PATIENCE_S = 120
-WEBGPU_FLAGS = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
+WEBGPU_FLAGS = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", LATE_OPTIMIZING)
 
 
 def chromium_path():

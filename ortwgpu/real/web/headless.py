@@ -25,13 +25,14 @@ _PROGRAMS = ("google-chrome", "google-chrome-stable", "chromium", "chromium-brow
 _ON_MACOS = ("Google Chrome", "Chromium", "Microsoft Edge")
 _ON_WINDOWS = ("Google/Chrome/Application/chrome.exe", "Microsoft/Edge/Application/msedge.exe")
 _INSTALL = {"darwin": "brew install --cask google-chrome", "win32": "winget install Google.Chrome"}
+LATE_OPTIMIZING = "--js-flags=--wasm-tiering-budget=200000000"
+"""Or Chrome spends minutes and gigabytes on the code that opens a session, and the next worker waits for that."""
 _FLAGS = (
     "--headless",
     "--remote-debugging-pipe",
     "--enable-unsafe-webgpu",
     "--disable-dawn-features=timestamp_quantization",
-    # Or it spends minutes and gigabytes optimizing the code that opens a session, and the next worker waits for that.
-    "--js-flags=--wasm-tiering-budget=200000000",
+    LATE_OPTIMIZING,
     "--disable-dev-shm-usage",  # a container's is too small
     "--no-first-run",
     "--disable-extensions",
