@@ -71,7 +71,7 @@ def must_run_on_webgpu(case):
     return set(map(onnx.TensorProto.DataType.Name, types)) <= WGSL_TYPES and not is_among(case, MAY_FALL_BACK)
 
 
-@pytest.mark.sweep(one_in=3)
+@pytest.mark.sweep(one_in=5)
 @each_provider_list
 @each_case(refused=False)
 def test_node_case(case, providers):

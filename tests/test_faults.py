@@ -9,6 +9,7 @@ import pytest
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has neither fork nor interval timers")
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     "scenario",
     [

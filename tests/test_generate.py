@@ -61,6 +61,7 @@ def plain_loop(model, prompt, count):
     return tokens[len(prompt) :]
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     "model", [DECODER, HYBRID, WITH_POSITIONS, WITHOUT_CACHE], ids=["llama", "hybrid", "gpt", "no cache"]
 )

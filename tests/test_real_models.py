@@ -78,11 +78,13 @@ def test_every_node_of_quantized_minilm_has_a_fate():
         assert each.provider == (each.runs_as and providers[each.runs_as])
 
 
+@pytest.mark.exhaustive
 def test_float16_minilm():
     model = convert_float_to_float16(onnx.load(minilm()), keep_io_types=True)
     assert_agrees(session_without_copies(model), model, [sentences(12, 7)], 2e-2)
 
 
+@pytest.mark.exhaustive
 def test_minilm_from_the_transformer_optimizer(tmp_path):
     model = str(tmp_path / "optimized.onnx")
     optimize_model(minilm(), "bert", num_heads=12, hidden_size=384, opt_level=0).save_model_to_file(model)
@@ -99,6 +101,7 @@ def test_four_bit_minilm_with_few_and_with_many_tokens():
     assert_agrees(session, quantizer.model.model, [sentences(4), sentences(12, 7)], 1e-4)
 
 
+@pytest.mark.exhaustive
 def test_piper_voice_whose_length_depends_on_the_data():
     path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     session = ortwgpu.InferenceSession(path, providers=[WEBGPU, CPU])
@@ -107,6 +110,7 @@ def test_piper_voice_whose_length_depends_on_the_data():
     assert_agrees(session, path, [{"input": phonemes, "input_lengths": np.int64([7]), "scales": without_noise}], 1e-3)
 
 
+@pytest.mark.exhaustive
 def test_quantized_kokoro_node_by_node():
     """It takes the phase of rounding noise, so two runtimes' waves differ. Each node gets ONNX Runtime's inputs."""
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")

@@ -38,6 +38,7 @@ def check_halves(text, feeds, constants=None, tolerance=3e-3, **options):
     return session
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("text", "shapes"),
     [
@@ -70,6 +71,7 @@ def test_a_nan_stays_in_its_row_and_column():
     check_halves("y = MatMul(a, b)", feeds)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("bits", "block_size", "zero_points", "depth"),
     [

@@ -25,6 +25,7 @@ def tape_for(feeds):
     return run.tape
 
 
+@pytest.mark.sweep(one_in=2)
 @each_device
 def test_a_serialized_tape_runs_without_its_session(kind):
     tape, x = Tape.from_json(tape_for(FEEDS).to_json()), normal(6, 8, seed=1)
@@ -62,6 +63,7 @@ def test_a_complaint_of_the_compiler_comes_back(kind):
         job.result()
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("example", ["transformer", "conv_net"])
 def test_whole_models_run_and_are_profiled_on_the_plain_device(example):
     model, feeds = getattr(ortwgpu.examples, example)()

@@ -28,7 +28,12 @@ def anchors_of(path):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if python_blocks(name)])
+def unless_slow(name):
+    """Lesson 13 repairs the same model."""
+    return pytest.param(name, marks=[pytest.mark.exhaustive] * (name == "repair.md"))
+
+
+@pytest.mark.parametrize("name", [unless_slow(name) for name in PAGES if python_blocks(name)])
 def test_the_code_of_a_page_runs_from_top_to_bottom(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "node_modules").symlink_to(ROOT / "node_modules")

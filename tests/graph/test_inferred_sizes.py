@@ -90,6 +90,7 @@ def onnx_runtime_refuses(model, feeds):
     return False
 
 
+@pytest.mark.sweep(one_in=4)
 @pytest.mark.parametrize("op_type", sorted(CASES.keys() - {"ImageDecoder"}))
 def test_a_folded_shape_is_that_of_the_kernels_result(op_type):
     cases, compared = CASES[op_type], 0

@@ -14,6 +14,8 @@ from tests.notebooks.student import studying
 
 BINDER_BYTES = 10**9
 NEED_THE_HUB = "09", "13"
+RUNS = {"03": (1, 1), "07": (1, 1), "10": (1, 1), "13": (1, 0)}
+"""On the native device and in a browser, where that is not twice and never."""
 NOTE_CONNECTIONS = """
 import sys
 _connections = []
@@ -33,10 +35,9 @@ def run_all_and_solve(student, times, in_browser):
 
 
 @each_lesson
-def test_a_lesson_runs_again_on_another_device_and_accepts_only_the_solution(path, request, record_property):
+def test_a_lesson_runs_again_and_accepts_only_the_solution(path, request, record_property):
     notebook, number = read(path), path.name[:2]
-    # The second run of all may as well be the one in the browser. Lesson 13 takes too long even for that.
-    runs = (2, 2) if request.config.getoption("exhaustive") else (1, 0) if number == "13" else (1, 1)
+    runs = (2, 2) if request.config.getoption("exhaustive") else RUNS.get(number, (2, 0))
     solution = solution_code(notebook)
     with studying(notebook) as student:  # one kernel for both devices, since its imports take longer than a lesson
         student.run(NOTE_CONNECTIONS)

@@ -56,6 +56,7 @@ def test_most_of_pipers_cpu_nodes_are_harmless():
     assert {copy for row in real.costs() for copy in row.copies} == {copy.node for copy in real.copies}
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(("entry", "counts"), [("onnxruntime-web/webgpu", (67, 87)), ("onnxruntime-web", (70, 88))])
 def test_quantized_minilm_on_the_web(entry, counts):
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")

@@ -94,6 +94,7 @@ def test_external_data_and_feeds_of_other_types(entry, tmp_path):
             assert_close(got, want, 1e-3)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("text", "x", "w"),
     [
@@ -113,6 +114,7 @@ def test_what_fails_under_the_plain_import_is_repaired(text, x, w):
         assert_close(session.run(None, feeds)[0], ort_results(model, feeds)[0], 1e-4)
 
 
+@pytest.mark.sweep(one_in=2)
 def test_the_webassembly_crosses_the_link_once(web, monkeypatch):
     sizes, send = [], Worker._send
     monkeypatch.setattr(

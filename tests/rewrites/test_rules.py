@@ -30,6 +30,7 @@ def test_every_rule_has_cases():
     assert CASES.keys() == {rule.name for rule in RULES if rule.kind != "interface"}
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(("rule", "make"), [(rule, make) for rule in CASES for make in CASES[rule]])
 def test_the_results_stay(rule, make, request):
     count = 300 if request.config.getoption("exhaustive") else 15

@@ -53,6 +53,7 @@ def phi(net):
         down = {net.product("active", 96, WIDTH)}  fed = Add(down, {net.vector(WIDTH)})  y = Add(attended, fed)"""
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(("family", "bits"), [(llama, 8), (qwen, 4), (gemma, 4), (gemma, None), (phi, 4)])
 def test_a_layer_takes_a_prompt_and_then_a_token_in_at_most_seven_dispatches(family, bits):
     net = Layer(bits, np.float16)

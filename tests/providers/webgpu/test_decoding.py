@@ -53,6 +53,7 @@ def attention(tokens, past, lengths, *, size=16, is_packed=True, norms=False, dt
     return model_of([only], feeds, constants, CACHED), feeds
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize(
     ("past", "lengths", "more"),
@@ -148,6 +149,7 @@ def test_a_total_length_that_is_counted_on_the_device_stays_there(tokens, past, 
     assert not session.copies
 
 
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.usefixtures("either_layout")
 @pytest.mark.parametrize("rows", [2, 65])
 @pytest.mark.parametrize("bits", [4, 8, None])
@@ -196,6 +198,7 @@ def test_a_product_gated_by_the_sum_before_its_norm_does_not_read_its_own_result
     agrees(webgpu_session(model), feeds, ort_results(model, feeds))
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.usefixtures("gpu_layout")
 @pytest.mark.parametrize(
     ("rows", "depth", "columns", "bits", "block_size", "program"),

@@ -77,6 +77,7 @@ def test_a_size_gives_its_number_to_nothing_that_leaves_no_guard(use):
         use(Arithmetic().size("n", 10))
 
 
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize("is_software", [True, False])
 @pytest.mark.parametrize("name", MODELS)
 def test_results_and_tapes_are_those_that_the_kernels_give(name, is_software, monkeypatch):

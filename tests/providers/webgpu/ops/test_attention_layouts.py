@@ -24,6 +24,7 @@ def reasons(session):
     return " ".join(row.reason for row in session.kernel_choices)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("queries", "depth", "limits", "reason"),
     [

@@ -29,6 +29,7 @@ def errors_of(write, feeds, outputs=("y",), **settings):
     return np.concatenate(errors, axis=None), " ".join(row.reason for row in session.kernel_choices)
 
 
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize(
     ("rows", "settings", "reason", "tolerance"),
     [

@@ -50,6 +50,7 @@ def check_product(a, b, **options):
     return check_op("MatMul", a, b, want=want, tolerance=1e-2 if a.dtype == np.float16 else None, options=options)
 
 
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize(("sizes", "dtype", "name"), CHOICES)
 def test_the_tile_that_a_gpu_gets_is_right_at_every_edge(sizes, dtype, name, force_tile):
     tile = tile_for(sizes, dtype, **IN_HALVES)
@@ -59,6 +60,7 @@ def test_the_tile_that_a_gpu_gets_is_right_at_every_edge(sizes, dtype, name, for
     check_product(normal(tile.height + 3, depth, dtype=dtype), normal(depth, tile.width + 4, dtype=dtype, seed=1))
 
 
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize("tile", [*tiles.SOFTWARE_TILES, QUICK_TO_COMPILE, Tile(2, 2, 2, 4, lanes_k=4)], ids=str)
 def test_every_kind_of_tile_takes_batches_transposes_and_windows(tile, force_tile):
     force_tile(tile)
