@@ -19,6 +19,8 @@ def effects(before: Session, after: Session) -> str:
     moves = Counter(provider for node, provider in new_places.items() if old_places.get(node, provider) != provider)
     phrases = [f"{counted(count, 'node')} moved to {provider_label(provider)}" for provider, count in moves.items()]
 
+    old_model, new_model = (Counter(node.op_type for node in each.stages["loaded"].nodes) for each in (before, after))
+    phrases += ["the model has other nodes"] * (old_model != new_model)
     phrases = [*_changes(_setting(before), _setting(after)), *phrases, *_changes(_figures(before), _figures(after))]
 
     had, has = _fusions(before), _fusions(after)

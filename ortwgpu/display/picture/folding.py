@@ -126,7 +126,7 @@ def sections(wiring: Wiring) -> list[tuple[str, range]]:
         name, size = names[start], stop - start
         if layers and (size < SMALLEST_SECTION or name == layers[-1][0] != ()):  # a few strays stay where they are
             name, start = layers[-1][0], layers.pop()[1].start
-        elif layers and len(layers[-1][1]) < SMALLEST_SECTION:
+        elif layers and (len(layers[-1][1]) < SMALLEST_SECTION or wiring.shape_nodes.issuperset(layers[-1][1])):
             start = layers.pop()[1].start
         layers.append((name, range(start, stop)))
     ties = wiring.ties(everything)

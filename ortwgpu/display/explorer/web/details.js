@@ -61,10 +61,11 @@ export class Details {
     const values = (/** @type {string[]} */ names) =>
       list(names, (each) => make("div", {}, this.#link("value", each), muted(lookup.values.get(each))));
     const linked = lookup.linked(running);
+    const became = fate?.fate === "runs" ? "" : `is ${fate?.fate}, and `;
     return [
       ...head,
       this.#moves(running, chosen, fate),
-      !isItself && row(`It is ${fate?.fate}, and runs as ${running.op_type}`, this.#link("node", running.name)),
+      !isItself && row(`It ${became}runs as ${running.op_type}`, this.#link("node", running.name)),
       row("Why", isItself && fate?.fate !== "runs" ? running.reason : fate?.reason),
       remedies,
       linked.length > 0 && row(running.caused_by ? "Caused by" : "Copies that it causes", links(linked)),

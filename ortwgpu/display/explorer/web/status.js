@@ -32,7 +32,8 @@ export class Status {
     } else if (link.isWaiting) {
       this.#say("working", "Working…", stale, progress && `${progress}.`);
     } else if (problem) {
-      this.#say("problem", problem.heading, problem.text, this.#waysOut(stale), repair && this.#repair(repair));
+      const verdict = !stale && repair && this.#repair(repair); // a stale one would vouch for other settings
+      this.#say("problem", problem.heading, problem.text, this.#waysOut(stale), verdict);
     } else if (effects === null) {
       const hint = "Click a node and move it, or switch a provider off. This line will say what that did.";
       this.#say(unmoved ? "unchanged" : "new", "", unmoved || muted(hint));
