@@ -97,8 +97,7 @@ def products_table():
         }
         provider = "WebGpuExecutionProvider", {"device": device}
         session = ortwgpu.InferenceSession(model_from_text("y = MatMul(a, b)", feeds), providers=[provider])
-        # An idle GPU lowers its clock, and small products take a while to bring it back.
-        return 2 * math.prod(sizes) / session.profile(feeds, runs=100, cold=False).warm.device_us / 1e3
+        return 2 * math.prod(sizes) / session.profile(feeds, cold=False).warm.device_us / 1e3
 
     rows = [
         [

@@ -6,6 +6,7 @@ The aims are 300 ms for a toggle, and 2 s and about 100 KB for a view. Times are
 """
 
 import argparse
+import functools
 import statistics
 import time
 
@@ -22,25 +23,29 @@ def timed(action, *arguments):
     return 1e3 * (time.perf_counter() - wall), 1e3 * (time.process_time() - cpu), result
 
 
-def toggles(controls):
+OTHER_SETTINGS = {
+    "providers": ["CPUExecutionProvider"],
+    "deterministic": True,
+    "capture": False,
+    "split_k": "ordered",
+    "layout": "NCHW",
+    "level": "disable all",
+}
+
+
+def toggles(explorer):
     """Each control goes to another value and back."""
-    changes = [
-        (controls.switches["WebGpuExecutionProvider"], False),
-        (controls.deterministic, True),
-        (controls.capture, not controls.capture.value),
-        (controls.split_k, "ordered"),
-        (controls.layout_choice, "NCHW"),
-        (controls.level, ortwgpu.GraphOptimizationLevel.ORT_DISABLE_ALL),
-    ]
-    return [(control, "value", value) for control, other in changes for value in (other, control.value)]
+    first = vars(explorer.settings)
+    pairs = ((name, value) for name, other in OTHER_SETTINGS.items() for value in (other, first[name]))
+    return [functools.partial(explorer.change, **{name: value}) for name, value in pairs]
 
 
 def print_toggles():
     print(f"{'toggle, ms':16}{'median':>10}{'its CPU':>10}{'slowest':>10}{'slowest first use':>20}")
     for name in EXAMPLES:
-        changes = toggles(ortwgpu.explore(getattr(ortwgpu.examples, name)()).controls)
-        first_use = max(timed(setattr, *change)[0] for change in changes)  # which may compile shaders
-        wall, cpu, _ = zip(*(timed(setattr, *change) for change in changes * ROUNDS))
+        changes = toggles(ortwgpu.explore(getattr(ortwgpu.examples, name)()))
+        first_use = max(timed(change)[0] for change in changes)  # which may compile shaders
+        wall, cpu, _ = zip(*(timed(change) for change in changes * ROUNDS))
         print(f"{name:16}{statistics.median(wall):10.0f}{statistics.median(cpu):10.0f}", end="")
         print(f"{max(wall):10.0f}{first_use:20.0f}")
 
