@@ -32,7 +32,8 @@ lab: $(VENV)/.has-lab adapter ort-adapter ## open the lessons in JupyterLab
 		--LabApp.default_url=/lab/tree/notebooks/01-quick-start.ipynb
 
 # Lint, types and Dawn's tests take a core while the suite still waits for its system packages.
-test: $(VENV)/.has-test node_modules/.has-tools dawn-adapter ## lint, types and both suites; each runs even if another fails
+test: $(VENV)/.has-test node_modules/.has-tools ## lint, types and both suites; each runs even if another fails
+	-@$(MAKE) --no-print-directory dawn-adapter
 	@$(MAKE) --no-print-directory --keep-going lint types dawn-suite & checks=$$!; \
 		$(MAKE) --no-print-directory suite; suite=$$?; \
 		wait $$checks || { echo "Lint, types or dawn-suite failed: see above the suite's output."; exit 1; }; exit $$suite
@@ -46,7 +47,7 @@ types: $(VENV)/.has-test node_modules/.has-tools ## mypy and tsc, on the package
 	$(BIN)/mypy
 	node_modules/.bin/tsc
 
-suite: $(VENV)/.has-test node_modules/.has-tools adapter dawn-adapter browser screen ## pytest, then checks of every shader of the run; TESTS=path narrows it
+suite: $(VENV)/.has-test node_modules/.has-tools adapter browser screen ## pytest, then checks of every shader of the run; TESTS=path narrows it
 	@mkdir -p build && rm -f "$(SHADER_DUMP)"
 	ORT_WEBGPU_EP_SHADER_DUMP_FILE="$(SHADER_DUMP)" $(BIN)/pytest -q -n 2 --dist worksteal $(TESTS)
 	$(BIN)/ortwgpu validate-shader-keys "$(SHADER_DUMP)"

@@ -11,12 +11,14 @@ export class Link {
   /** @type {Map<string, Promise<Facts>>} */
   #facts = new Map();
   #sentAt = Date.now();
+  #wasConnected;
 
   /** @param {Model} model */
   constructor(model) {
     this.model = model;
     /** @type {Offer} */
     this.offer = model.get("offer");
+    this.#wasConnected = this.#isConnected();
     let forced = this.offer.first.forced_nodes;
     const noteRequest = () => {
       const added = this.settings.forced_nodes.filter((name) => !forced.includes(name));
@@ -56,8 +58,11 @@ export class Link {
 
   /** Whether the kernel has ended or was restarted. Only JupyterLab tells. */
   get isCut() {
-    const kernel = this.model.widget_manager?.kernel;
-    return kernel === null || kernel?.hasComm?.(this.offer.comm) === false;
+    return this.#wasConnected && !this.#isConnected();
+  }
+
+  #isConnected() {
+    return Boolean(this.model.widget_manager?.kernel?.hasComm?.(this.offer.comm));
   }
 
   /** Whether Python has not even begun on the request. */
