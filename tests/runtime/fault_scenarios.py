@@ -125,6 +125,14 @@ def failed_allocations():
     assert all("EP_FAIL" in error and "out of memory" in error for error in errors)
 
 
+def lose(device):
+    """As a driver reset would. Destroying also frees the driver's device, so no compilation may be under way."""
+    for job, _ in list(device._pipelines.values()):
+        job.exception()
+    device.gpu.library.lib.wgpuDeviceDestroy(device.gpu._device)
+    device.gpu.is_lost = True
+
+
 def a_lost_device():
     replaying, split = layer(), layer(SPLIT)
     device = replaying.providers[0].workspace.shared
@@ -133,16 +141,16 @@ def a_lost_device():
         for seed in range(4):
             assert_right(replaying, seed=seed)
             assert_right(split, seed=seed)
-        device.current.gpu.lose()
+        lose(device.current)
     refused("EP_FAIL", "lost", value.numpy)
     refused("EP_FAIL", "lost", replaying.run, None, {"x": value})
 
     for step in ("write", "create_buffer", "bind", "encoder", "submit", "start_mapping", "wait_for_mapping"):
-        native = device.current.gpu
-        proceed = getattr(native, step)
-        setattr(native, step, lambda *a, native=native, proceed=proceed, **k: native.lose() or proceed(*a, **k))
+        doomed = device.current
+        proceed = getattr(doomed.gpu, step)
+        setattr(doomed.gpu, step, lambda *a, doomed=doomed, proceed=proceed, **k: lose(doomed) or proceed(*a, **k))
         refused("EP_FAIL", "(?i)lost|device", assert_right, replaying)
-        assert device.current.gpu is not native
+        assert device.current is not doomed
     assert_right(replaying)
     assert_right(layer())
 

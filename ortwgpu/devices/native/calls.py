@@ -110,11 +110,6 @@ class Gpu:
         self._check()
         return owned
 
-    def lose(self) -> None:
-        """End this device, as a driver reset would."""
-        self.library.lib.wgpuDeviceDestroy(self._device)
-        self.is_lost = True
-
     def create_buffer(self, size: int, usage: str) -> Handle:
         ffi, lib = self.library.ffi, self.library.lib
         descriptor = ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": _USAGES[usage]})
