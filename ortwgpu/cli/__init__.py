@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ortwgpu.cli.arguments import BAD_INPUT, CHECK_FAILED, INTERRUPTED, RUNTIMES, add_model_flags
+from ortwgpu.cli.arguments import BAD_INPUT, CHECK_FAILED, INTERRUPTED, add_model_flags
 from ortwgpu.support.errors import OrtError
 from ortwgpu.support.imports import import_whole
 from ortwgpu.version import __version__
@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=("explain", "check"))
 
     adapters = commands.add_parser("adapters", help="list the WebGPU adapters, or say how to get one")
-    adapters.add_argument("--runtime", choices=RUNTIMES[:2], default="ortwgpu", help="the runtime to ask")
+    adapters.add_argument("--runtime", choices=("ortwgpu", "onnxruntime"), default="ortwgpu", help="the runtime to ask")
     adapters.add_argument("--device", choices=("auto", "dawn"), default="auto", help="the WebGPU option of that name")
     adapters.set_defaults(command=("adapters", "adapters"))
 

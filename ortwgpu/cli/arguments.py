@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Sequence
 from typing import Any
 
+from ortwgpu.real.runtimes import RUNTIMES
 from ortwgpu.support.errors import InvalidArgument, NoSuchFile
 from ortwgpu.support.files import user_path
 
@@ -15,8 +16,6 @@ SUCCESS = 0
 CHECK_FAILED = 1
 BAD_INPUT = 2  # as argparse has it
 INTERRUPTED = 130
-
-RUNTIMES = ("ortwgpu", "onnxruntime", "onnxruntime-web/webgpu", "onnxruntime-web")
 
 
 def add_model_flags(parser: argparse.ArgumentParser, runtime: str | None) -> None:

@@ -13,13 +13,13 @@ from typing import Any
 from ortwgpu.api.ep_devices import CPU, WEBGPU
 from ortwgpu.api.options import SessionOptions
 from ortwgpu.api.records import NO_FALLBACK
-from ortwgpu.cli.arguments import CHECK_FAILED, RUNTIMES, SUCCESS, dimensions, samples, webgpu_options
+from ortwgpu.cli.arguments import CHECK_FAILED, SUCCESS, dimensions, samples, webgpu_options
 from ortwgpu.experiments.as_json import summary_as_data
 from ortwgpu.experiments.trial_run import FAILED, NOT_RUN, TrialRun, trial_run
 from ortwgpu.graph.loading.source import read_model
 from ortwgpu.providers.webgpu.options import BROWSER_LIMITS
 from ortwgpu.real.log import read_ort_log
-from ortwgpu.real.runtimes import open_session
+from ortwgpu.real.runtimes import RUNTIMES, open_session
 from ortwgpu.sessions.base import Session
 from ortwgpu.support.errors import InvalidArgument, NoSuchFile, OrtError, listing
 from ortwgpu.support.files import user_path

@@ -44,7 +44,9 @@ def trial_run(session: Session, feeds: Feeds | None = None) -> TrialRun:
             with session.variant([CPU]) as on_cpu:
                 on_cpu.run(None, used)
             options, providers = session.get_session_options(), list(session.get_provider_options().items())
-            reopen = functools.partial(open_session, session.runtime, sess_options=options, providers=providers)
+            reopen = functools.partial(
+                open_session, session.runtime, sess_options=options, providers=providers, package=session.package
+            )
             return TrialRun.failed(located(error, session.source, used, reopen))
     except OrtError as error:
         if feeds is not None:

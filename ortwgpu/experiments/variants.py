@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -70,27 +71,28 @@ def compare_variants(
     runtime: str = "onnxruntime",
     metric: Metric | None = None,
     options: Mapping[str, Any] | None = None,
+    package: str | os.PathLike[str] | None = None,
 ) -> ModelVariants:
     """Size, placement, time and error of each model on the runtime's WebGPU provider, whose `options` these are.
 
     The first model, on the CPU, gives the right outputs. `metric(outputs, reference_outputs)` gives a number to be
-    shown in place of the relative error. Float feeds are cast to each model's types.
+    shown in place of the relative error. Float feeds are cast to each model's types. `package` is as for `repair`.
     """
     check_metric(metric)
     if not isinstance(models, Mapping) or not models:
         raise InvalidArgument('compare_variants takes a dict of models by name, such as {"float32": a, "int8": b}.')
     sources, samples = {str(name): read_model(model) for name, model in models.items()}, samples_of(feeds)
-    with open_session(runtime, next(iter(sources.values())), None, [CPU]) as reference:
+    with open_session(runtime, next(iter(sources.values())), None, [CPU], package) as reference:
         samples = samples or [reference.example_feeds()]
         names = [output.name for output in reference.get_outputs()]
         expected = [_run(reference, names, each) for each in samples]
-    table = ModelVariants([], ModelVariant)
+    table, providers = ModelVariants([], ModelVariant), [(WEBGPU, options or {}), CPU]
     table.runtime, table.adapter, table.has_metric = reference.version, None, metric is not None
     for name, source in progress(sources.items(), "Running the variants"):
         known: dict[str, Any] = {}
         with contextlib.ExitStack() as opened:
             try:
-                session = opened.enter_context(open_session(runtime, source, None, [(WEBGPU, options or {}), CPU]))
+                session = opened.enter_context(open_session(runtime, source, None, providers, package))
                 table.runtime, table.adapter, summary = session.version, session.adapter, session.summary
                 on_cpu = sum(row.provider == CPU for row in summary.assignments)
                 known |= {"cpu_nodes": on_cpu, "uploads": summary.uploads, "downloads": summary.downloads}

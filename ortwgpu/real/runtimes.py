@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,9 @@ from ortwgpu.support.imports import finishing_imports
 if TYPE_CHECKING:
     from ortwgpu.sessions.base import Session
 
-Opener = Callable[[Any, Any, Any], "Session"]
+Opener = Callable[..., "Session"]
 """It takes a model, its `SessionOptions` and its providers."""
+WEB_RUNTIMES = "onnxruntime-web/webgpu", "onnxruntime-web"
 
 
 def _ortwgpu() -> Opener:
@@ -37,15 +39,23 @@ def _on_the_web(entry: str) -> Opener:
 RUNTIMES: dict[str, Callable[[], Opener]] = {
     "ortwgpu": _ortwgpu,
     "onnxruntime": _onnxruntime,
-    **{entry: functools.partial(_on_the_web, entry) for entry in ("onnxruntime-web/webgpu", "onnxruntime-web")},
+    **{entry: functools.partial(_on_the_web, entry) for entry in WEB_RUNTIMES},
 }
 
 
-def open_session(runtime: str, model: Any, sess_options: Any = None, providers: Sequence[Any] | None = None) -> Session:
+def open_session(
+    runtime: str,
+    model: Any,
+    sess_options: Any = None,
+    providers: Sequence[Any] | None = None,
+    package: str | os.PathLike[str] | None = None,
+) -> Session:
     """A session of the runtime with this name. One that is not installed gives the line that installs it."""
     if not isinstance(runtime, str) or runtime not in RUNTIMES:
         known = ", ".join(map(repr, RUNTIMES))
         raise InvalidArgument(f"There is no runtime {runtime!r}. Choose one of {known}.")
+    if package is not None and runtime not in WEB_RUNTIMES:
+        raise InvalidArgument(f"`package` is a folder of onnxruntime-web, but the runtime is {runtime!r}.")
     with finishing_imports():
         opener = RUNTIMES[runtime]()
-    return opener(model, sess_options, providers)
+    return opener(model, sess_options, providers, **({} if package is None else {"package": package}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -47,15 +48,15 @@ class Placement:
 class Target:
     """The runtime that a model is repaired for. It keeps the latest session open, since a run of it often follows."""
 
-    def __init__(self, runtime: str, options: Mapping[str, Any]) -> None:
-        self.runtime, self.options = runtime, dict(options)
+    def __init__(self, runtime: str, options: Mapping[str, Any], package: str | os.PathLike[str] | None) -> None:
+        self.runtime, self.options, self._package = runtime, dict(options), package
         self._latest: tuple[Draft, int, Session] | None = None
         with self.open(_smallest_model()) as session:  # or says what is missing
             self.version = session.version
             self.adapter: Adapter | None = session.adapter
 
     def open(self, model: Any) -> Session:
-        return open_session(self.runtime, model, None, [(WEBGPU, self.options), CPU])
+        return open_session(self.runtime, model, None, [(WEBGPU, self.options), CPU], self._package)
 
     def with_options(self, **options: Any) -> Target:
         self.close()

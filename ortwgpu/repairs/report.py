@@ -125,17 +125,19 @@ def repair(
     dims: Mapping[str, int] | None = None,
     tolerance: float | None = None,
     options: Mapping[str, Any] | None = None,
+    package: str | os.PathLike[str] | None = None,
 ) -> RepairedModel:
     """Rewrite the nodes that a runtime's WebGPU provider leaves to the CPU, fails on or gets wrong, and prove it there.
 
     `feeds` are one set of inputs or a list of them. Exact rules always apply; `allow` is "all", or lists more kinds,
     rules' names, and rules of your own. `dims` fixes free dimensions, and `options` are the WebGPU provider's. The
     result's error may not pass `tolerance`: by default 1e-3, 1e-2 in float16, and 0.3 where activations are quantized.
+    `package` is the folder of onnxruntime-web, if it is not in the nearest `node_modules`.
     """
     check_tolerance(0 if tolerance in (None, math.inf) else tolerance)
     allowed, samples, original = _allowed(allow), samples_of(feeds), read_model(model)
     fixed = SessionOptions(dimensions_by_name=original.checked_dimensions(dims or {}))
-    with contextlib.closing(Target(runtime, options or {})) as target:
+    with contextlib.closing(Target(runtime, options or {}, package)) as target:
         base = Draft(original, fixed)
         are_made_up, samples = samples is None, samples or [_made_up_feeds(base)]
         prover = Prover(target, base, samples, tolerance, are_made_up=are_made_up)

@@ -40,6 +40,8 @@ class Session(Displayable, abc.ABC):
     """The runtime's name, as `runtime=` arguments spell it."""
     runtime_title: str
     """The runtime's name in a sentence."""
+    package: Path | None = None
+    """The folder of the npm package that it runs, if the runtime is a web one."""
 
     # Its life
 

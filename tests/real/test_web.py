@@ -114,6 +114,23 @@ def test_what_fails_under_the_plain_import_is_repaired(text, x, w):
         assert_close(session.run(None, feeds)[0], ort_results(model, feeds)[0], 1e-4)
 
 
+def test_a_package_in_another_folder_is_the_one_that_is_tried(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    package, feeds = ROOT / "node_modules" / "onnxruntime-web", {"x": normal(1, 2, 6, 8)}
+    model = model_from_text(
+        "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x)", feeds, dynamic=False
+    )
+    with ortwgpu.OnnxRuntimeWebSession(model, entry="onnxruntime-web", package=package) as session:
+        explorer = ortwgpu.explore(session, feeds)
+        explorer.change(repairs=["exact"])
+    assert_close(explorer.session.run(None, feeds)[0], ort_results(model, feeds)[0])
+    variants = {"repaired": explorer.session.source}
+    explorer.close()
+    assert ortwgpu.compare_variants(variants, feeds, runtime="onnxruntime-web", package=package)[0].error < 1e-6
+    with pytest.raises(OrtError, match="the runtime is 'onnxruntime'"):
+        ortwgpu.repair(model, package=package)
+
+
 @pytest.mark.sweep(one_in=2)
 def test_the_webassembly_crosses_the_link_once(web, monkeypatch):
     sizes, send = [], Worker._send

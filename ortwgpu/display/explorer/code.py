@@ -27,7 +27,8 @@ def python_for(origin: Origin, variants: Variants, settings: Settings) -> str:
     arguments = [model, "options", "providers"]
     if (call := _CALLS.get(settings.runtime)) is None:
         call = "real = ortwgpu.OnnxRuntimeWebSession"
-        arguments += [f"{name}={value!r}" for name, value in variants.web_arguments(settings).items()]
+        named = {"entry": settings.runtime, "package": variants.package(settings)}
+        arguments += [f"{name}={value!r}" for name, value in named.items() if value]
     body = "\n".join([*lines, f"{call}({', '.join(arguments)})"])
     return "import ortwgpu\n" + "from ortwgpu.display.explorer import explored\n" * ("explored(" in body) + f"\n{body}"
 

@@ -16,7 +16,7 @@ from ortwgpu.providers.base import CPU
 from ortwgpu.providers.selection import WEBGPU, get_available_providers
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
 from ortwgpu.real.native.session import OnnxRuntimeSession
-from ortwgpu.real.web.package import ENTRIES
+from ortwgpu.real.runtimes import WEB_RUNTIMES
 from ortwgpu.real.web.session import OnnxRuntimeWebSession
 from ortwgpu.repairs.report import RepairedModel, repair
 from ortwgpu.sessions.base import Feeds, Session
@@ -24,7 +24,7 @@ from ortwgpu.sessions.inference import InferenceSession
 from ortwgpu.support.errors import InvalidArgument, did_you_mean
 
 OURS, REAL = "ortwgpu", "ONNX Runtime"
-RUNTIMES = (OURS, REAL, *ENTRIES)
+RUNTIMES = (OURS, REAL, *WEB_RUNTIMES)
 LEVELS = {level.name.removeprefix("ORT_").replace("_", " ").lower(): level for level in GraphOptimizationLevel}
 _SHARED_OPTIONS = ("forceCpuNodeNames", "preferredLayout")
 """Those of WebGPU's that go from one runtime to the other."""
@@ -132,7 +132,8 @@ class Variants:
     def repair_arguments(self, settings: Settings) -> dict[str, Any]:
         unforced = dataclasses.replace(settings, repairs=[], forced_nodes=[], forced_op_types=[])
         runtime = "onnxruntime" if settings.runtime == REAL else settings.runtime
-        return {"runtime": runtime, "allow": settings.repairs, "options": self.webgpu_options(unforced)}
+        options = self.webgpu_options(unforced)
+        return {"runtime": runtime, "allow": settings.repairs, "options": options, "package": self.package(settings)}
 
     def model_for(self, settings: Settings) -> Model:
         """A repair takes long, so the last two are kept."""
@@ -169,13 +170,11 @@ class Variants:
             raise InvalidArgument(f"{name} is written in Python, so ONNX Runtime cannot use it. Switch it off.")
         if settings.runtime == REAL:
             return OnnxRuntimeSession(source, options, providers)
-        return OnnxRuntimeWebSession(source, options, providers, **self.web_arguments(settings))
+        return OnnxRuntimeWebSession(source, options, providers, entry=settings.runtime, package=self.package(settings))
 
-    def web_arguments(self, settings: Settings) -> dict[str, str]:
-        """The package stays the one that the first session was given."""
-        if isinstance(self._first, OnnxRuntimeWebSession):
-            return {"entry": settings.runtime, "package": str(self._first.package)}
-        return {"entry": settings.runtime}
+    def package(self, settings: Settings) -> str | None:
+        """onnxruntime-web stays the copy that the first session runs."""
+        return str(self._first.package) if self._first.package and settings.runtime in WEB_RUNTIMES else None
 
     def session_options(self, settings: Settings) -> dict[str, Any]:
         if settings.level not in LEVELS:

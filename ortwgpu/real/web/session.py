@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -37,13 +36,9 @@ class OnnxRuntimeWebSession(RealSession):
         package: str | os.PathLike[str] | None = None,
     ) -> None:
         self._build = find_build(entry, package)
+        self.package = self._build.folder
         self.runtime = self.runtime_title = entry
         super().__init__(model, sess_options, providers)
-
-    @property
-    def package(self) -> Path:
-        """The folder of the npm package that it runs."""
-        return self._build.folder
 
     def page_that_runs(self, model: onnx.ModelProto, feeds: Feeds) -> str:
         """A web page that runs another model in this build, on WebGPU and in WebAssembly, and shows both results."""
