@@ -17,7 +17,7 @@ PEER = "ort-webgpu-capture"
 VOCABULARY, KEY_HEADS, HEADS, STEPS, TOLERANCE = 128256, 8, 32, 32, 0.05
 
 
-def write_llama(path, layers, width, inner):
+def write_llama(path, layers, width, inner, accuracy_level=4):
     """4-bit weights, float16 activations, and logits for the last token only. Weights go straight to their file."""
     random, size, lines, stored = np.random.default_rng(0), width // HEADS, [], []
 
@@ -32,7 +32,7 @@ def write_llama(path, layers, width, inner):
     def product(x, depth, columns, gain=1.0):
         words = np.frombuffer(random.bytes(columns * depth // 2), np.uint8).reshape(columns, -1, 16)
         scales = np.float16(random.choice([-gain, gain], words.shape[:2]) / (4.6 * depth**0.5))
-        attributes = f"K={depth}, N={columns}, bits=4, block_size=32, accuracy_level=4"
+        attributes = f"K={depth}, N={columns}, bits=4, block_size=32, accuracy_level={accuracy_level}"
         return f"com.microsoft.MatMulNBits<{attributes}>({x}, {weight(words)}, {weight(scales)})"
 
     with (path.parent / "weights").open("wb") as data:
@@ -79,7 +79,16 @@ def llama_8b(path):
     write_llama(path, 32, 4096, 14336)
 
 
-CASES = [("1b", llama_1b, (16, 512, 2048, 8192)), ("8b", llama_8b, (512, 2048))]
+@kept
+def llama_8b_unrounded(path):
+    write_llama(path, 32, 4096, 14336, accuracy_level=0)
+
+
+CASES = [
+    ("1b", llama_1b, (16, 512, 2048, 8192)),
+    ("8b", llama_8b, (512, 2048)),
+    ("8b unrounded", llama_8b_unrounded, (2048,)),
+]
 
 
 class Times(NamedTuple):

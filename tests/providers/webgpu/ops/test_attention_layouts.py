@@ -1,5 +1,7 @@
 """The ways in which a GPU shares out attention, chosen as for a GPU and run on whatever adapter is there."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -33,13 +35,23 @@ def reasons(session):
         (37, 7, "adapter", "32 queries share each block of 32 keys"),
         (70, 8, "adapter", "64 queries share each block of 32 keys"),
         (37, 40, "browser", "32 queries share each block of 16 keys"),
-        (9, 66, "browser", "too deep for workgroup memory"),
+        (37, 58, "browser", "32 queries share each block of 16 keys"),
+        (50, 68, "browser", "24 queries share each block of 16 keys"),
+        (37, 126, "browser", "16 queries share each block of 8 keys"),
+        (9, 160, "browser", "too deep for workgroup memory"),
     ],
 )
 def test_the_layout_that_a_gpu_gets_is_right(queries, depth, limits, reason, monkeypatch):
     monkeypatch.setattr(attend_layouts, "_FILLS_HARDWARE", 256)
     feeds = feeds_of(queries, depth, np.finfo(np.float32).min)
     assert reason in reasons(check(model_from_text(ATTENTION, feeds, {"scale": 4.0}), feeds, None, 1e-4, limits=limits))
+
+
+@pytest.mark.parametrize(("kibibytes", "deepest"), [(16, 128), (32, 256), (48, 256)])
+def test_the_heads_of_real_models_are_staged(kibibytes, deepest):
+    target = SimpleNamespace(is_software=False, workgroup_bytes=kibibytes * 1024)
+    for vectors in range(1, deepest // 4 + 1):
+        assert attend_layouts.choose_layout(target, 8, 2048, (vectors, vectors))[0].template == "attend_staged.wgsl"
 
 
 @pytest.mark.parametrize("queries", [5, 37])

@@ -74,7 +74,9 @@ class MatrixLayout(NamedTuple):
         return max(self.starts(depth, value_depth)[-1], self.queries * (depth // 2 + 1))
 
 
-MANY_QUERIES, SOME_QUERIES, LITTLE_MEMORY = QueryTile(16, 8, 4, 4), QueryTile(8, 16, 4, 2), QueryTile(8, 8, 4, 2)
+MANY_QUERIES = QueryTile(16, 8, 4, 4)
+FASTEST_FIRST = [QueryTile(*each) for each in [(8, 16, 4, 2), (8, 16, 4, 1), (8, 8, 4, 2), (6, 16, 4, 1), (4, 8, 4, 1)]]
+"""Deep heads and little workgroup memory need the later ones. Even the last is several times as fast as none."""
 
 
 def choose_layout(target: Target, heads: int, queries: int, vectors: tuple[int, int]) -> tuple[QueryTile, str]:
@@ -84,9 +86,9 @@ def choose_layout(target: Target, heads: int, queries: int, vectors: tuple[int, 
     if queries < _FEWEST_STAGED_QUERIES:
         layout = QueryTile(1, 64) if queries == 1 else QueryTile(8, 16)
         return layout, f"the queries are few, so {layout.lanes_k} threads share each one's keys"
-    # With deeper heads, the larger tile leaves room for too few workgroups at a time.
-    suits_larger = queries >= 64 and heads * queries >= _FILLS_HARDWARE and max(vectors) <= 8
-    for layout in [MANY_QUERIES] * suits_larger + [SOME_QUERIES, LITTLE_MEMORY]:
+    # The larger tile pays where 16 lanes divide a value's depth so unevenly that half of them would idle.
+    suits_larger = queries >= 64 and heads * queries >= _FILLS_HARDWARE and 0 < vectors[1] % 16 <= 8
+    for layout in [MANY_QUERIES] * suits_larger + FASTEST_FIRST:
         if layout.staged_bytes(*vectors) <= target.workgroup_bytes:
             tile = f"{layout.lanes_q * layout.rows} queries share each block of {layout.lanes_k * layout.keys} keys"
             return layout, f"{tile} in workgroup memory"
