@@ -74,7 +74,7 @@ reference: $(VENV)/.has-test ## write docs/reference.md and the table of repair 
 
 exhaustive: $(VENV)/.has-test node_modules/.has-tools adapter browser screen ## every case of the sweeps that the suite only samples
 	$(BIN)/pytest -q -n 2 --dist worksteal --exhaustive --free-sizes $(TESTS)
-	@$(MAKE) --no-print-directory dawn-suite DAWN_TESTS="--exhaustive $(DAWN_TESTS)"
+	@$(MAKE) --no-print-directory dawn-suite DAWN_TESTS="--exhaustive --free-sizes $(DAWN_TESTS)"
 
 ort-kernels: $(VENV)/.has-test ort-adapter ## ask ONNX Runtime's WebGPU plugin which kernels it has, and store the table
 	$(BIN)/python -m tests.real.kernel_table

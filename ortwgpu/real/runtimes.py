@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ortwgpu.real.web.package import ENTRIES
 from ortwgpu.support.errors import InvalidArgument
 from ortwgpu.support.imports import finishing_imports
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 Opener = Callable[..., "Session"]
 """It takes a model, its `SessionOptions` and its providers."""
-WEB_RUNTIMES = "onnxruntime-web/webgpu", "onnxruntime-web"
 
 
 def _ortwgpu() -> Opener:
@@ -39,7 +39,7 @@ def _on_the_web(entry: str) -> Opener:
 RUNTIMES: dict[str, Callable[[], Opener]] = {
     "ortwgpu": _ortwgpu,
     "onnxruntime": _onnxruntime,
-    **{entry: functools.partial(_on_the_web, entry) for entry in WEB_RUNTIMES},
+    **{entry: functools.partial(_on_the_web, entry) for entry in ENTRIES},
 }
 
 
@@ -54,7 +54,7 @@ def open_session(
     if not isinstance(runtime, str) or runtime not in RUNTIMES:
         known = ", ".join(map(repr, RUNTIMES))
         raise InvalidArgument(f"There is no runtime {runtime!r}. Choose one of {known}.")
-    if package is not None and runtime not in WEB_RUNTIMES:
+    if package is not None and runtime not in ENTRIES:
         raise InvalidArgument(f"`package` is a folder of onnxruntime-web, but the runtime is {runtime!r}.")
     with finishing_imports():
         opener = RUNTIMES[runtime]()

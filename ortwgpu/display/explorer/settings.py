@@ -16,7 +16,7 @@ from ortwgpu.providers.base import CPU
 from ortwgpu.providers.selection import WEBGPU, get_available_providers
 from ortwgpu.providers.webgpu import WebGpuExecutionProvider
 from ortwgpu.real.native.session import OnnxRuntimeSession
-from ortwgpu.real.runtimes import WEB_RUNTIMES
+from ortwgpu.real.web.package import ENTRIES
 from ortwgpu.real.web.session import OnnxRuntimeWebSession
 from ortwgpu.repairs.report import RepairedModel, repair
 from ortwgpu.sessions.base import Feeds, Session
@@ -24,7 +24,7 @@ from ortwgpu.sessions.inference import InferenceSession
 from ortwgpu.support.errors import InvalidArgument, did_you_mean
 
 OURS, REAL = "ortwgpu", "ONNX Runtime"
-RUNTIMES = (OURS, REAL, *WEB_RUNTIMES)
+RUNTIMES = (OURS, REAL, *ENTRIES)
 LEVELS = {level.name.removeprefix("ORT_").replace("_", " ").lower(): level for level in GraphOptimizationLevel}
 _SHARED_OPTIONS = ("forceCpuNodeNames", "preferredLayout")
 """Those of WebGPU's that go from one runtime to the other."""
@@ -174,7 +174,7 @@ class Variants:
 
     def package(self, settings: Settings) -> str | None:
         """onnxruntime-web stays the copy that the first session runs."""
-        return str(self._first.package) if self._first.package and settings.runtime in WEB_RUNTIMES else None
+        return str(self._first.package) if self._first.package and settings.runtime in ENTRIES else None
 
     def session_options(self, settings: Settings) -> dict[str, Any]:
         if settings.level not in LEVELS:

@@ -8,12 +8,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortwgpu.real.runtimes import WEB_RUNTIMES
 from ortwgpu.support.errors import InvalidArgument, NoSuchFile
 from ortwgpu.support.files import user_path
 
 NAME = "onnxruntime-web"
-ENTRIES = dict(zip(WEB_RUNTIMES, ["ort.webgpu.bundle.min.mjs", "ort.bundle.min.mjs"], strict=True))
+ENTRIES = {f"{NAME}/webgpu": "ort.webgpu.bundle.min.mjs", NAME: "ort.bundle.min.mjs"}
 """For each import, the file in `dist/` that a bundler takes for it."""
 _WASM = re.compile(rb"ort-wasm[\w.-]*\.wasm")
 

@@ -181,3 +181,13 @@ def test_general_plans_do_not_keep_a_dropped_sessions_buffers():
         assert buffers() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("bounds", ["length, end, one", "one, length, one", "one, end, length"])
+def test_any_bound_of_a_range_may_follow_a_size(bounds):
+    text = f"s = Shape(x) length = Gather(s, one) end = Add(length, three) r = Range({bounds}) f = Cast<to=1>(r)"
+    constants = {"one": np.int64(1), "three": np.int64(3)}
+    model = model_from_text(f"{text} t = ReduceSum(f) y = Mul(x, t)", feeds_of(1), constants, dynamic=True)
+    for session in webgpu_session(model), ortwgpu.InferenceSession(model):
+        for feeds in map(feeds_of, LENGTHS[:7]):
+            assert_close(session.run(None, feeds)[0], ort_results(model, feeds)[0])

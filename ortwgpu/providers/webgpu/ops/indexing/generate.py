@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ortwgpu.providers.webgpu.kernel.context import KernelContext
 from ortwgpu.providers.webgpu.kernel.decorators import kernel
 from ortwgpu.providers.webgpu.kernel.formula import calculate
+from ortwgpu.providers.webgpu.kernel.sizes import NoGeneralPlan, Size
 from ortwgpu.providers.webgpu.kernel.tensor import Shape, Tensor, normalize_axis
 from ortwgpu.providers.webgpu.kernel.types import INT32, NUMBERS, computed_type
 
@@ -47,6 +48,8 @@ def constant_of_shape(k: KernelContext, shape: np.ndarray, *, value: np.ndarray 
 @kernel("Range", types=NUMBERS, host_inputs=(0, 1, 2))
 def range_(k: KernelContext, start: np.ndarray, limit: np.ndarray, delta: np.ndarray, *, stash_type: int = 1) -> Tensor:
     first, last, step = start.item(), limit.item(), delta.item()
+    if type(first) is Size:  # an array of those has no number type to give to the result
+        raise NoGeneralPlan("the start becomes a constant")
     if step == 0:
         raise ValueError("`delta` must not be zero")
     count = math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
