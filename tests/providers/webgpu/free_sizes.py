@@ -14,7 +14,8 @@ def _other(facts, axes):
 
     if type(facts) is TensorFacts and facts.constant is False:
         strides = tuple(each + 1 for each in facts.strides[:-1]) + facts.strides[-1:]
-        return facts._replace(shape=changed(facts.shape), strides=strides, nbytes=facts.nbytes + 1)
+        offset = facts.offset + (0 in axes)
+        return facts._replace(shape=changed(facts.shape), strides=strides, offset=offset, nbytes=facts.nbytes + 1)
     return facts._replace(elements=changed(facts.elements)) if type(facts) is Integers else facts
 
 
@@ -22,9 +23,16 @@ def try_general_plans(patch):
     learn_from = Planner._learn_from
 
     def after_trying(planner, facts, plan):
-        for axes in {0}, {1}, {-2}, {-1}, range(99):
+        # Each input goes alone too, since the size of one may end the kernel before it comes to another's.
+        inputs = range(len(facts))
+        others = dict.fromkeys(
+            tuple(_other(each, axes) if at in free else each for at, each in enumerate(facts))
+            for axes in ({0}, {1}, {-2}, {-1}, range(99))
+            for free in (inputs, *([at] for at in inputs[:8]))
+        )
+        for other in others:
             with contextlib.suppress(NoGeneralPlan):
-                GeneralPlan(planner._call, [tuple(_other(each, axes) for each in facts), facts], plan)
+                GeneralPlan(planner._call, [other, facts], plan)
         learn_from(planner, facts, plan)
 
     patch.setattr(Planner, "_learn_from", after_trying)

@@ -69,8 +69,11 @@ def test_written_arithmetic_gives_what_the_function_gives_or_gives_up(work):
     assert [work_out(n) for n in answered] == [(work(n),) for n in answered]
 
 
+IN_NUMPY = [np.zeros, np.ceil, np.arange(3).clip, lambda n: n == np.int64(3), lambda n: np.int64(3) == n]
+
+
 @pytest.mark.parametrize(
-    "use", [range, int, float, math.sqrt, np.zeros, lambda n: n in {1, 2}, lambda n: n == np.int64(3), "ab".__mul__]
+    "use", [range, int, float, math.sqrt, math.trunc, lambda n: n in {1, 2}, "ab".__mul__, *IN_NUMPY]
 )
 def test_a_size_gives_its_number_to_nothing_that_leaves_no_guard(use):
     with pytest.raises(NoGeneralPlan):

@@ -84,8 +84,6 @@ def _both_ways(symbol: str, apply: Callable[[Any, Any], Any]) -> tuple[Callable[
 
 
 class Size:
-    __array_ufunc__ = None  # so that numpy's numbers leave an operation to the methods below
-
     def __init__(self, arithmetic: Arithmetic, name: str, value: Any) -> None:
         self.arithmetic, self.name, self.value = arithmetic, name, value
 
@@ -100,12 +98,12 @@ class Size:
     __lt__, __le__ = _binary("<", operator.lt), _binary("<=", operator.le)
     __gt__, __ge__ = _binary(">", operator.gt), _binary(">=", operator.ge)
 
-    def _needs_the_number(self, *_: Any) -> NoReturn:
+    def _needs_the_number(self, *_: Any, **__: Any) -> NoReturn:
         raise NoGeneralPlan("the kernel needs a size's number")
 
     __index__ = __int__ = __float__ = __hash__ = __round__ = __floor__ = __abs__ = __invert__ = _needs_the_number
-    __pow__ = __rpow__ = __divmod__ = __rdivmod__ = __rshift__ = __rrshift__ = _needs_the_number
-    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _needs_the_number
+    __pow__ = __rpow__ = __divmod__ = __rdivmod__ = __rshift__ = __rrshift__ = __trunc__ = _needs_the_number
+    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __array_ufunc__ = _needs_the_number
 
     def __bool__(self) -> bool:
         return self != 0
