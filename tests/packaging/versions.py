@@ -26,7 +26,7 @@ def check(folder, python, resolution, project):
     uv(*install, "--resolution", resolution, "--requirement", ROOT / "pyproject.toml")
     uv(*install, project)
     subprocess.run([interpreter, ROOT / "tests/packaging/smoke.py"], cwd=folder, check=True)
-    uv(*install, "pytest", "pandas", "playwright", "onnxruntime")
+    uv(*install, "pytest", "pandas", "playwright", "psutil", "onnxruntime", "skl2onnx")
     return subprocess.run([interpreter, "-m", "pytest", "-q", "--tb=short", *TESTS], cwd=ROOT).returncode
 
 
