@@ -12,6 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 TESTS = ["tests/test_session.py", "tests/graph", "tests/providers/cpu", "tests/display", "-k", "not in_jupyterlab"]
 """Those that lean most on numpy, onnx and the display libraries."""
+TOOLS = "beautifulsoup4 onnxruntime onnxruntime-ep-webgpu pandas playwright psutil pytest scikit-learn<1.10 skl2onnx"
+"""Not the extra `test`, which would replace the oldest versions."""
 
 
 def uv(*arguments):
@@ -26,7 +28,7 @@ def check(folder, python, resolution, project):
     uv(*install, "--resolution", resolution, "--requirement", ROOT / "pyproject.toml")
     uv(*install, project)
     subprocess.run([interpreter, ROOT / "tests/packaging/smoke.py"], cwd=folder, check=True)
-    uv(*install, "pytest", "pandas", "playwright", "psutil", "onnxruntime", "skl2onnx")
+    uv(*install, *TOOLS.split())
     return subprocess.run([interpreter, "-m", "pytest", "-q", "--tb=short", *TESTS], cwd=ROOT).returncode
 
 
