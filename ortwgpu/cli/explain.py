@@ -66,7 +66,7 @@ def check(arguments: argparse.Namespace) -> int:
     try:
         session = _session(arguments.model, settings)
     except OrtError as error:
-        if not (error.nodes or error.node):
+        if not error.nodes:
             raise
         news, remark = [f"failure: {error.message}"], ""
     else:

@@ -28,7 +28,7 @@ class TrialRun:
 
     @classmethod
     def failed(cls, error: OrtError) -> TrialRun:
-        return cls(FAILED, error.message, error.nodes or tuple(filter(None, [error.node])))
+        return cls(FAILED, error.message, error.nodes)
 
 
 def trial_run(session: Session, feeds: Feeds | None = None) -> TrialRun:
@@ -63,7 +63,7 @@ def located(error: OrtError, source: ModelSource, feeds: Feeds, reopen: Callable
             session.run(None, feeds)
 
     nodes = source.skeleton.graph.node
-    count = 0 if error.nodes or error.node else shortest_failing_start(error, len(nodes), run_start, least=1)
+    count = 0 if error.nodes else shortest_failing_start(error, len(nodes), run_start, least=1)
     if not 0 < count <= len(nodes):
         return error
     name, op_type = nodes[count - 1].name, nodes[count - 1].op_type

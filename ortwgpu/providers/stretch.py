@@ -95,7 +95,7 @@ def raise_for(node: ir.Node | None, error: Exception) -> NoReturn:
         raise error
     name, where = name_in_model(node), f"In {describe_in_model(node)}"
     if isinstance(error, OrtError):
-        error.node, error.message = name, f"{where}: {error.message}"
+        error.nodes, error.message = (name,), f"{where}: {error.message}"
         raise error
     if isinstance(error, MemoryError):
         raise Fail(f"{where}: out of host memory. {error}", name) from error

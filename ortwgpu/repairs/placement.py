@@ -111,7 +111,7 @@ class Target:
 
 def blamed_by(error: OrtError, draft: Draft) -> dict[str, Trouble]:
     said = error.message.rpartition("Status Message: ")[2].strip()
-    return {name: Trouble(FAILS, f"it fails: {said}") for name in error.nodes or [error.node] if name in draft.nodes}
+    return {name: Trouble(FAILS, f"it fails: {said}") for name in error.nodes if name in draft.nodes}
 
 
 def _smallest_model() -> Any:

@@ -36,8 +36,12 @@ class OrtError(Exception):
     def __init__(self, message: str, node: str | None = None) -> None:
         super().__init__(message, node)
         self.message = message
-        self.node = node
         self.nodes: tuple[str, ...] = () if node is None else (node,)
+
+    @property
+    def node(self) -> str | None:
+        """The first of `nodes`."""
+        return self.nodes[0] if self.nodes else None
 
     def __str__(self) -> str:
         return f"{self.code.name}: {self.message}"

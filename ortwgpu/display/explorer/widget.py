@@ -226,7 +226,7 @@ class Explorer(LiveView):
         error = self._failure
         if self.settings.runtime == OURS or not isinstance(error, OrtError):
             return {}
-        return dict.fromkeys(filter(None, error.nodes or [error.node]), FAILS)
+        return dict.fromkeys(error.nodes, FAILS)
 
     def _tell_facts(self, _: object, question: dict[str, Any], __: object) -> None:
         """About what the reader has clicked. To work these out for all nodes beforehand would take too long."""
