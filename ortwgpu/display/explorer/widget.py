@@ -253,7 +253,10 @@ class Explorer(LiveView):
         if self.feeds is None:
             return self.session.example_feeds()
         added = {each.name for each in self.session.get_inputs()} - set(self.feeds) if self.repaired else ()
-        return {**{name: self.session.example_feeds()[name] for name in added}, **self.feeds} if added else self.feeds
+        if not added:
+            return self.feeds
+        made_up = self.session.example_feeds()
+        return {**{name: made_up[name] for name in added}, **self.feeds}
 
     def _present(self, news: dict[str, Any]) -> None:
         shown = self._shown

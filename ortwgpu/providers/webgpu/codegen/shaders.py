@@ -61,7 +61,7 @@ def key_parts(dispatch: Dispatch, source: str) -> dict[str, str]:
         hints = [f"{name}={_short(_plain(name, value))}" for name, value in dispatch.constants.items()]
     else:
         hints = [_short(str(dispatch.cache_hint))]
-    if not dispatch.template.endswith(".wgsl"):
+    if dispatch.own_text is not None:
         hints.append(f"text={_digest(dispatch.template)}")
     elif dispatch.template != f"{dispatch.name}.wgsl":
         hints.append(dispatch.template)
@@ -112,8 +112,8 @@ def _describe(accessor: Accessor) -> str:
 def generate(dispatch: Dispatch) -> str:
     tensors = {accessor.name: _template_view(accessor, dispatch.lacks) for accessor in dispatch.accessors}
     try:
-        is_file = dispatch.template.endswith(".wgsl")
-        template = _templates.get_template(dispatch.template) if is_file else _from_text(dispatch.template)
+        own = dispatch.own_text
+        template = _templates.get_template(dispatch.template) if own is None else _from_text(own)
         kernel = template.render({"workgroup_size": dispatch.workgroup_size, "tensors": tensors, **dispatch.constants})
     except jinja2.TemplateError as error:
         where = f"Line {error.lineno}: " if isinstance(error, jinja2.TemplateSyntaxError) else ""

@@ -76,6 +76,11 @@ class Dispatch(NamedTuple):
     lacks: tuple[str, ...] = ()
     """The `TYPE_FEATURES` that its shader must do without."""
 
+    @property
+    def own_text(self) -> str | None:
+        """The template, if it is given as text and not as the name of a file."""
+        return None if self.template.endswith(".wgsl") else self.template
+
 
 def make_accessor(name: str, access: str, bind: Bind, segment_bytes: int, uniforms: Uniforms) -> Accessor:
     """Choose how the tensor is reached, and add the numbers that the accessor needs to `uniforms`."""

@@ -65,7 +65,7 @@ def _is_fixed(value: Any) -> bool:
 
 def _binary(symbol: str, apply: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Size, Any], Any]:
     def method(size: Size, other: Any) -> Any:
-        if isinstance(other, np.generic | np.ndarray):  # for `==`, NotImplemented would mean False
+        if isinstance(other, np.generic | np.ndarray):  # a float64 would pass for a float, and compare to no bool
             raise NoGeneralPlan("numpy's numbers do not mix with a Size")
         if not isinstance(other, Size | int | float):
             return NotImplemented

@@ -33,7 +33,7 @@ class CachedProgram:
     packer: struct.Struct
     """For its uniforms, padded to where the next command's may begin."""
     compilation: Job[float]
-    template: str
+    own_text: str | None
     uses: int = 0
 
     @property
@@ -50,8 +50,8 @@ class CachedProgram:
         except EPFail as error:
             if type(error) is not EPFail:
                 raise
-            is_file = self.template.endswith(".wgsl")
-            said = error.message if is_file else in_own_lines(error.message, self.program.source, self.template)
+            own = self.own_text
+            said = error.message if own is None else in_own_lines(error.message, self.program.source, own)
             message = f"The WGSL of program {self.name!r} in node {node!r} does not compile. {said}"
             raise checks.BrokenRule(message, node, "compiles") from None
 
@@ -100,7 +100,7 @@ class ProgramCache:
         checks.check_program(dispatch, source, len(program.writable), self._target)
         codes = shaders.uniform_format(dispatch)
         packer = struct.Struct(f"{codes}{-4 * len(codes) % BINDING_ALIGNMENT}x")
-        return CachedProgram(program, key, parts, packer, self._device.compile(program), dispatch.template)
+        return CachedProgram(program, key, parts, packer, self._device.compile(program), dispatch.own_text)
 
     def _validate(self, program: CachedProgram, source: str) -> None:
         if source != program.program.source:
